@@ -1,0 +1,1 @@
+"""Durable batches of LLM-agent runs on Temporal."""

@@ -1,0 +1,1 @@
+"""The I/O behind each step. Runs in activities."""

@@ -1,0 +1,1 @@
+"""Configs and datasets: their models, and reading them from files."""

@@ -1,0 +1,1 @@
+"""The client side: servers, workers, and driving a batch."""

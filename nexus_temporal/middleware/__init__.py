@@ -1,0 +1,1 @@
+"""Middleware and span processors that ship with the product. Runs in workflows."""

@@ -1,0 +1,1 @@
+"""results.db: its schema, writing to it and reading from it."""
