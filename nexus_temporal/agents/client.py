@@ -1,0 +1,78 @@
+"""`openai_client`: the chat completions of openai's client, as journaled calls.
+
+Only code that uses the client imports this module, so only that code waits for openai to load.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import openai
+from openai.types.chat import ChatCompletion, ParsedChatCompletion
+from pydantic import BaseModel
+
+from nexus_temporal.agents.model import call_model
+from nexus_temporal.errors import InputError
+from nexus_temporal.runtime.run import Run
+
+M = TypeVar("M", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Completions:
+    client: str
+
+    def create(self, *, messages: Iterable[Any], **arguments: Any) -> Run[ChatCompletion]:
+        """Ask the model. `stream=True` makes the endpoint stream, but the result is still whole."""
+        if isinstance(arguments.get("response_format"), type):
+            raise InputError("a class as response_format needs chat.completions.parse, not create.")
+        return call_model(
+            self.client, _body(messages, arguments), lambda reply: ChatCompletion.construct(**reply)
+        )
+
+    def parse(
+        self, *, messages: Iterable[Any], response_format: type[M], **arguments: Any
+    ) -> Run[ParsedChatCompletion[M]]:
+        """Ask for JSON that fits a pydantic model, and give it as each choice's `message.parsed`."""
+
+        def build(reply: dict[str, Any]) -> ParsedChatCompletion[M]:
+            completion: ParsedChatCompletion[Any] = ParsedChatCompletion.construct(**reply)
+            for choice in completion.choices:
+                if choice.finish_reason == "length":
+                    raise openai.LengthFinishReasonError(completion=completion)
+                if (message := choice.message).content and not message.refusal:
+                    message.parsed = response_format.model_validate_json(message.content)
+            return completion
+
+        schema = {
+            "name": re.sub(r"[^A-Za-z0-9_-]", "_", response_format.__name__),
+            "schema": openai.pydantic_function_tool(response_format)["function"]["parameters"],
+            "strict": True,
+        }
+        arguments["response_format"] = {"type": "json_schema", "json_schema": schema}
+        return call_model(self.client, _body(messages, arguments), build)
+
+
+def _body(messages: Iterable[Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(messages, str | dict):
+        raise InputError('messages is a list, such as [{"role": "user", "content": "..."}].')
+    given = {
+        key: value for key, value in arguments.items() if not isinstance(value, openai.NotGiven | openai.Omit)
+    }
+    return given | {"messages": messages if isinstance(messages, list) else list(messages)}
+
+
+@dataclass(frozen=True)
+class Chat:
+    completions: Completions
+
+
+@dataclass(frozen=True)
+class OpenAIClient:
+    chat: Chat
+
+
+def openai_client(name: str = "default") -> OpenAIClient:
+    """The client that the run's config has under `openai_clients.NAME`."""
+    return OpenAIClient(Chat(Completions(name)))
