@@ -4,6 +4,9 @@ from typing import Any, ClassVar
 
 from nexus_temporal.journal.step import FailureKind
 
+# The attribute under which a wrapped or revived exception keeps the ErrorRecord that it stands for.
+ORIGIN = "__nexus_origin__"
+
 
 class InputError(Exception):
     """Bad input or usage. The message names the file, the place and the fix; a command exits with 2."""
@@ -31,6 +34,33 @@ class FrameworkError(Exception):
             self.fatal = is_fatal
         if is_retryable is not None:
             self.retryable = is_retryable
+
+    @staticmethod
+    def is_fatal(error: BaseException) -> bool:
+        if isinstance(error, BaseExceptionGroup):
+            return any(map(FrameworkError.is_fatal, error.exceptions))
+        flags = error if isinstance(error, FrameworkError) else vars(error).get(ORIGIN)
+        return flags is not None and flags.fatal
+
+    @staticmethod
+    def is_retryable(error: BaseException) -> bool:
+        if isinstance(error, BaseExceptionGroup):
+            return all(map(FrameworkError.is_retryable, error.exceptions))
+        flags = error if isinstance(error, FrameworkError) else vars(error).get(ORIGIN)
+        return isinstance(error, Exception) if flags is None else flags.retryable and not flags.fatal
+
+    @staticmethod
+    def ensure(error: BaseException) -> "FrameworkError":
+        """`error` as a FrameworkError that explains itself as the original would."""
+        from nexus_temporal.runtime.error_records import wrap  # which imports this module
+
+        return error if isinstance(error, FrameworkError) else wrap(error)
+
+    def explain(self, *, where: bool = False) -> str:
+        """The chain of causes, capped and without secrets. `where` adds the user's own frames."""
+        from nexus_temporal.runtime.error_records import explain
+
+        return explain(self, where=where)
 
 
 class AbortError(FrameworkError):
