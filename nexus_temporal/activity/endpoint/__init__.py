@@ -1,0 +1,1 @@
+"""Calls to a model's OpenAI-compatible endpoint."""
