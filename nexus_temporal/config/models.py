@@ -4,7 +4,15 @@ import os
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from nexus_temporal.journal.step import FailureKind
 from nexus_temporal.jsondata import NotJsonError, plain
@@ -114,6 +122,16 @@ class RunInput(Settings):
     middleware: dict[str, Arguments] = Field(default_factory=dict)
     cache_config: CacheConfig | None = None
     limits: Limits = Field(default_factory=Limits)
+
+    # Strings that look like `${...}` but came out of interpolation, and must not go through it again.
+    _settled: frozenset[str] = frozenset()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_sections_are_absent(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> "RunInput":
