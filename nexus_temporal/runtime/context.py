@@ -36,7 +36,7 @@ class RunContext:
         self.instance = instance
         self.parent = parent
         self.signal = AbortSignal()
-        self.emitter: Emitter = Emitter(f"{kind}.{name}", parent and parent.emitter, self)
+        self.emitter: Emitter = Emitter(f"{kind}.{name}", parent.emitter if parent else None, self)
         self.context: dict[str, Any] = dict(parent.context) if parent else {}
         self.tracers: tuple[Tracer, ...] = parent.tracers if parent else ()
         # Middleware that the nodes below look up. Not in `context`, where any caller could replace it.

@@ -9,7 +9,7 @@ import textwrap
 import traceback
 from collections.abc import Iterable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -181,19 +181,20 @@ def _rebuild(source: ErrorRecord) -> BaseException:
 
 def _instantiate(kind: Any, source: ErrorRecord) -> BaseException:
     """Without `__init__`, whose parameters could be anything."""
-    error: BaseException
-    if issubclass(kind, BaseExceptionGroup):
-        return BaseExceptionGroup.__new__(kind, source.message, list(map(revive, _members(source))))
-    if hasattr(kind, "from_exception_data"):  # the only way to make pydantic's ValidationError
+    base = kind
+    while base.__module__ != "builtins":
+        base = base.__base__
+    if _MEMBERS in source.attributes:
+        error = base.__new__(kind, source.message, list(map(revive, _members(source))))
+    elif hasattr(kind, "from_exception_data"):  # the only way to make pydantic's ValidationError
         error = kind.from_exception_data(kind.__name__, [])
     else:
-        built_in: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-        error = built_in.__new__(kind)
+        error = base.__new__(kind)
     for name, value in {"args": [source.message], **source.attributes}.items():
         if name == "__notes__" or not name.startswith("__"):
             with contextlib.suppress(AttributeError, TypeError):
                 BaseException.__setattr__(error, name, value)
-    return error
+    return cast(BaseException, error)
 
 
 def _members(source: ErrorRecord) -> list[ErrorRecord]:

@@ -29,7 +29,7 @@ class EventMeta:
     @property
     def trace(self) -> EventTrace | None:
         node = self.node
-        return node and EventTrace(node.group_id, node.run_id, node.parent_id)
+        return EventTrace(node.group_id, node.run_id, node.parent_id) if node else None
 
 
 class StartEvent:

@@ -171,7 +171,7 @@ def runnable_entry(function: Any = None, /, *, kind: Kind = "agent", name: str |
         async def body(ctx: RunContext, input: dict[str, Any]) -> Any:
             if unknown := [key for key in input if key not in signature.parameters]:
                 raise TypeError(f"{function.__name__}() has no parameter {unknown[0]!r}")
-            bound.arguments = {**owner, **input}  # type: ignore[assignment]
+            bound.arguments = {**owner, **input}
             result = function(*bound.args, **bound.kwargs)
             return await result if inspect.isawaitable(result) else result
 
