@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_core import core_schema
 
 from nexus_temporal.agents.entry import Entry, Function
-from nexus_temporal.agents.model import AgentScope, current_agent, request_layer
+from nexus_temporal.agents.model import AgentScope, request_layer
 from nexus_temporal.config.models import AgentRunOutput
 from nexus_temporal.runtime.context import RunContext
 from nexus_temporal.runtime.run import Run
@@ -21,13 +21,9 @@ class Agent(Entry[AgentRunOutput]):
     async def _body(self, ctx: RunContext, input: dict[str, Any]) -> AgentRunOutput:
         valid = self.validate(self.own_fields(input), "agent_config")
         request_args = getattr(valid, "request_args", input.get("request_args"))
-        parent = current_agent.get()
-        scope = AgentScope(request_layer(request_args, "agent_config.request_args"), parent)
-        current_agent.set(scope)
-        try:
-            result = await self._start(valid)
-        finally:
-            current_agent.set(parent)
+        scope = AgentScope(request_layer(request_args, "agent_config.request_args"))
+        ctx.attached += (scope,)
+        result = await self._start(valid)
         if not isinstance(result, AgentRunOutput):
             raise TypeError(
                 f"{self.source.place(None)}: the agent {self.name} returned {type(result).__name__}. "

@@ -4,7 +4,8 @@ Only code that uses the client imports this module, so only that code waits for 
 """
 
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,11 +13,15 @@ import openai
 from openai.types.chat import ChatCompletion, ParsedChatCompletion
 from pydantic import BaseModel
 
-from nexus_temporal.agents.model import call_model
+from nexus_temporal.agents.model import as_dict, call_model
 from nexus_temporal.errors import InputError
+from nexus_temporal.runtime.events import EventMeta, StartEvent
 from nexus_temporal.runtime.run import Run
 
 M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
+
+_ABSENT = (openai.NotGiven, openai.Omit)
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,7 @@ class Completions:
         """Ask the model. `stream=True` makes the endpoint stream, but the result is still whole."""
         if isinstance(arguments.get("response_format"), type):
             raise InputError("a class as response_format needs chat.completions.parse, not create.")
-        return call_model(
-            self.client, _body(messages, arguments), lambda reply: ChatCompletion.construct(**reply)
-        )
+        return self._call(messages, arguments, lambda reply: ChatCompletion.construct(**reply))
 
     def parse(
         self, *, messages: Iterable[Any], response_format: type[M], **arguments: Any
@@ -51,16 +54,22 @@ class Completions:
             "strict": True,
         }
         arguments["response_format"] = {"type": "json_schema", "json_schema": schema}
-        return call_model(self.client, _body(messages, arguments), build)
+        return self._call(messages, arguments, build)
 
+    def _call(
+        self, messages: Iterable[Any], arguments: dict[str, Any], build: Callable[[dict[str, Any]], T]
+    ) -> Run[T]:
+        if isinstance(messages, str | dict):
+            raise InputError('messages is a list, such as [{"role": "user", "content": "..."}].')
+        body = {key: value for key, value in arguments.items() if not isinstance(value, _ABSENT)}
+        body["messages"] = messages if isinstance(messages, list) else list(messages)
 
-def _body(messages: Iterable[Any], arguments: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(messages, str | dict):
-        raise InputError('messages is a list, such as [{"role": "user", "content": "..."}].')
-    given = {
-        key: value for key, value in arguments.items() if not isinstance(value, openai.NotGiven | openai.Omit)
-    }
-    return given | {"messages": messages if isinstance(messages, list) else list(messages)}
+        def build_supplied(event: StartEvent, meta: EventMeta) -> None:
+            if event.answered:
+                event.output = build(as_dict(event.output))
+
+        # Last of all listeners, so that a reply which one of them supplies has the promised type too.
+        return call_model(self.client, body, build).on("start", build_supplied, priority=-sys.maxsize)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import AliasChoices, BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from nexus_temporal.agents.signature import problems
+from nexus_temporal.agents.signature import node_options, problems
 from nexus_temporal.agents.source import Source
 from nexus_temporal.errors import InputError
 from nexus_temporal.runtime import registry
@@ -45,7 +45,9 @@ class Entry(Generic[T]):
 
     def __call__(self, input: BaseModel | None = None, /, **fields: Any) -> Run[T]:
         """Call it with its input model, or with that model's fields."""
-        return enter(self.kind, self.name, {**dict(input or ()), **fields}, self._body, instance=self)
+        options = node_options(fields, self.keys)
+        fields = {**dict(input or ()), **fields}
+        return enter(self.kind, self.name, fields, self._body, instance=self, **options)
 
     async def _body(self, ctx: RunContext, input: dict[str, Any]) -> T:
         raise NotImplementedError

@@ -1,7 +1,6 @@
 """The model node, on plain dictionaries: the built-in agent does not pay for importing openai."""
 
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -10,7 +9,7 @@ from nexus_temporal.errors import FrameworkError, InputError
 from nexus_temporal.journal.step import Usage
 from nexus_temporal.jsondata import plain
 from nexus_temporal.runtime import registry, tokens
-from nexus_temporal.runtime.context import RunContext
+from nexus_temporal.runtime.context import RunContext, current_node
 from nexus_temporal.runtime.executor import current_executor
 from nexus_temporal.runtime.run import Run, enter
 
@@ -30,11 +29,7 @@ class AgentScope:
     """What an agent gives to the model calls inside it, and what they have used."""
 
     request_args: dict[str, Any]
-    parent: "AgentScope | None"
     usage: Usage = field(default_factory=Usage)
-
-
-current_agent: ContextVar[AgentScope | None] = ContextVar("nexus_agent", default=None)
 
 
 def request_layer(arguments: Mapping[str, Any] | None, place: str) -> dict[str, Any]:
@@ -59,11 +54,12 @@ def find_client(config: RunInput, name: str) -> ClientConfig:
 
 def call_model(client: str, arguments: dict[str, Any], build: Callable[[dict[str, Any]], T]) -> Run[T]:
     """One chat completion, made into the caller's type by `build`. The node's input is the whole body."""
-    executor, scope = current_executor.get(), current_agent.get()
+    executor, caller = current_executor.get(), current_node.get()
+    scopes = [each for each in caller.attached if isinstance(each, AgentScope)] if caller else []
     request: dict[str, Any] = {}
     if executor and (config := executor.config.openai_clients.get(client)):
         request = {"model": config.model} | request_layer(config.request_args, "request_args")
-    request |= scope.request_args if scope else {}
+    request |= scopes[-1].request_args if scopes else {}
     request |= request_layer(arguments, "chat.completions")
 
     async def body(ctx: RunContext, input: dict[str, Any]) -> T:
@@ -77,14 +73,12 @@ def call_model(client: str, arguments: dict[str, Any], build: Callable[[dict[str
         rest = plain({key: value for key, value in input.items() if key != "messages"})
         reply = await executor.call_model(client, rest, input["messages"], tokens.watching(ctx))
         ctx.usage, ctx.duration = reply.usage, reply.duration
-        agent = scope
-        while agent:
-            agent.usage += reply.usage
-            agent = agent.parent
+        for scope in scopes:
+            scope.usage += reply.usage
         await tokens.announce(ctx, reply.completion)
         return build(reply.completion)
 
-    return enter("model", client, request, body)
+    return enter("model", client, request, body, signal=request.pop("signal", None))
 
 
 class Reply(dict[str, Any]):

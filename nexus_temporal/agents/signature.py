@@ -5,7 +5,7 @@ import inspect
 import itertools
 import re
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -89,6 +89,9 @@ class Signature:
                 field.setdefault("description", described[name])
         return function_schema(self._name, (doc.description or "").strip(), parameters)
 
+    def __contains__(self, name: object) -> bool:
+        return self._open or any(p.name == name for p in self._parameters)
+
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """A Python call's arguments, all by name."""
         names = [p.name for p in self._parameters if p.kind is not p.KEYWORD_ONLY]
@@ -146,6 +149,11 @@ class Signature:
             with contextlib.suppress(ValidationError, PydanticUserError):
                 return self._result.validate_python(result, strict=False, by_name=True)
         return result
+
+
+def node_options(kwargs: dict[str, Any], own: Container[str]) -> dict[str, Any]:
+    """Take out a caller's `signal=` and `context=`, unless the function has its own of that name."""
+    return {key: kwargs.pop(key) for key in ("signal", "context") if key in kwargs and key not in own}
 
 
 def function_schema(name: str, description: str, parameters: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
-from nexus_temporal.agents.signature import TOOL_NAME, Signature
+from nexus_temporal.agents.signature import TOOL_NAME, Signature, node_options
 from nexus_temporal.agents.source import Source
 from nexus_temporal.errors import FrameworkError, InputError
 from nexus_temporal.journal.step import Effects
@@ -46,7 +46,12 @@ class PlainTool(Generic[P, T]):
         return self._signature.bind(self.function, arguments)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[T]:
-        return enter("tool", self.name, self._signature.named(args, kwargs), self._body, instance=self)
+        options = node_options(kwargs, self._signature)
+        return self.call(self._signature.named(args, kwargs), **options)
+
+    def call(self, arguments: dict[str, Any], **options: Any) -> Run[T]:
+        """Call it with a model's arguments, none of which is taken for an option."""
+        return enter("tool", self.name, arguments, self._body, instance=self, **options)
 
     async def _body(self, ctx: RunContext, input: dict[str, Any]) -> Any:
         arguments = self._signature.canonical(input)  # first, so that nobody is asked about a bad call

@@ -130,7 +130,7 @@ async def _all(calls: list[Any]) -> list[str]:
 
 async def _run_tool(tool: PlainTool[..., Any], arguments: dict[str, Any], limit: int) -> str:
     try:
-        result = plain(await tool(**arguments))
+        result = plain(await tool.call(arguments))
         text = result if isinstance(result, str) else dumps_text(result)
     except ToolOutputTooLargeError as error:
         return _cut(error.context["head"][:limit], f"{error.context['size']:,} bytes")
