@@ -93,8 +93,12 @@ class Entry(Generic[T]):
         try:
             return self.model.model_validate(fields, by_name=True)
         except ValidationError as error:
-            if faults := [fault for fault in error.errors() if not (excused and excused(fault))]:
+            if faults := [each for each in error.errors() if not (excused and excused(each))]:
                 raise InputError(
                     f"{problems(faults, place)} (input of the {self.kind} {self.name})"
                 ) from None
+        except Exception as error:  # pydantic lets all but a validator's ValueError through
+            fault: ErrorDetails = {"type": "validator", "loc": (), "msg": "", "input": None}
+            if not (excused and excused(fault)):
+                raise InputError(f"{place}: a validator of {self.model.__name__} raised {error!r}") from error
         return None

@@ -87,7 +87,7 @@ class Reply(dict[str, Any]):
     _completion: Any = None
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not (name in self or name in ("usage", "model_dump_json", "to_json")):
+        if name.startswith("_"):
             raise AttributeError(name)
         if self._completion is None:
             from openai.types.chat import ChatCompletion
@@ -100,4 +100,4 @@ def as_dict(reply: Any) -> dict[str, Any]:
     """A model node's output as plain data, whichever form a listener gave it or edited."""
     if isinstance(reply, Reply) and reply._completion is not None:
         reply = reply._completion
-    return reply if isinstance(reply, dict) else reply.to_dict(warnings=False)  # type: ignore[no-any-return]
+    return reply if isinstance(reply, dict) else reply.to_dict(warnings=False)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
+import docstring_parser
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -19,12 +20,18 @@ from pydantic import (
     create_model,
 )
 from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, to_jsonable_python
 
 from nexus_temporal.errors import InputError, ToolArgumentsError
 from nexus_temporal.jsondata import NotJsonError, plain
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what endpoints accept
+
+
+class _QuietSchema(GenerateJsonSchema):
+    def emit_warning(self, kind: object, detail: str) -> None:
+        """Showing a warning reads a source file, which workflow code cannot."""
 
 
 class Signature:
@@ -78,10 +85,8 @@ class Signature:
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        import docstring_parser
-
         doc = docstring_parser.parse(self._doc)
-        parameters = self._model.model_json_schema()
+        parameters = self._model.model_json_schema(schema_generator=_QuietSchema)
         described = {param.arg_name: param.description for param in doc.params}
         for name, field in parameters["properties"].items():
             field.pop("title", None)
@@ -126,7 +131,7 @@ class Signature:
             given = _as_json(valid.model_dump(by_alias=True, round_trip=True, exclude=unset, warnings=False))
         except (TypeError, ValueError) as error:
             raise ToolArgumentsError(f"{self._name} did not run: an argument is not JSON: {error}") from None
-        filled = self._defaults | given
+        filled: dict[str, Any] = self._defaults | given
         return {p.name: filled[p.name] for p in self._parameters if p.name in filled} | filled
 
     def bind(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Callable[[], Any]:

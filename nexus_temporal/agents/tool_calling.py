@@ -24,6 +24,7 @@ from nexus_temporal.errors import (
     ToolOutputTooLargeError,
 )
 from nexus_temporal.jsondata import dumps_text, plain
+from nexus_temporal.runtime.error_records import explain
 
 FINAL_ANSWER = "final_answer"
 FINAL_ANSWER_TRIES = 4
@@ -137,7 +138,7 @@ async def _run_tool(tool: PlainTool[..., Any], arguments: dict[str, Any], limit:
     except Exception as error:
         if isinstance(error, AbortError | EndpointError) or FrameworkError.is_fatal(error):
             raise
-        text = FrameworkError.ensure(error).explain()
+        text = explain(error)
     return text if len(text) <= limit else _cut(text[:limit], f"{len(text):,} characters")
 
 

@@ -1,0 +1,1 @@
+"""The tools that the tasks in workflows/ call. This is activity code."""

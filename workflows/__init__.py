@@ -1,0 +1,1 @@
+"""Ready-to-run tasks and agents. This is workflow code."""
