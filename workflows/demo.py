@@ -43,7 +43,7 @@ def main() -> int:
             "OPENAI_API_KEY": "scripted-demo-key",
             "OPENAI_MODEL": "scripted",
         }
-        nexus = [sys.executable, "-c", "from nexus_temporal.cli.main import main; main(prog_name='nexus')"]
+        nexus = [sys.executable, "-c", "from nexus_temporal.cli.main import main; main()"]
         arguments = ["run-batch", str(HERE / "word_problems.yaml"), "-d", "demo.db", *sys.argv[1:]]
         # Ctrl-C reaches the command too, and the endpoint must outlast its orderly stop.
         signal.signal(signal.SIGINT, lambda *_: None)
