@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -43,11 +44,11 @@ def main() -> int:
             "OPENAI_API_KEY": "scripted-demo-key",
             "OPENAI_MODEL": "scripted",
         }
-        nexus = [sys.executable, "-c", "from nexus_temporal.cli.main import main; main()"]
+        nexus = Path(sysconfig.get_path("scripts"), "nexus")
         arguments = ["run-batch", str(HERE / "word_problems.yaml"), "-d", "demo.db", *sys.argv[1:]]
         # Ctrl-C reaches the command too, and the endpoint must outlast its orderly stop.
         signal.signal(signal.SIGINT, lambda *_: None)
-        return subprocess.call([*nexus, *arguments], env=os.environ | model)
+        return subprocess.call([nexus, *arguments], env=os.environ | model)
 
 
 if __name__ == "__main__":
