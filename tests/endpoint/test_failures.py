@@ -26,7 +26,7 @@ async def failure(call, endpoint, **options):
 
 TRANSIENT = {
     **{str(status): Fault(status) for status in (408, 409, 429, 500, 502, 503, 529)},
-    "limit per minute": error(429, "You exceeded your current quota", status="RESOURCE_EXHAUSTED"),
+    "limit per minute": error(429, "You exceeded your current quota", code=429),
     "tokens per minute": error(429, "Please reduce the length of the messages, or wait"),
     "dropped": Fault(drop=True),
     "cut": Fault(cut="word " * 50),

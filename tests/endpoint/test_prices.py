@@ -30,8 +30,7 @@ def test_list_prices_apply_unless_the_config_has_one():
 
 
 def test_a_list_price_may_rise_with_the_length_of_the_prompt():
-    url = "https://generativelanguage.googleapis.com/v1beta/openai/"
-    cost = price_for(ClientConfig(model="gemini-2.5-pro", base_url=url))
+    cost = price_for(ClientConfig(model="gpt-5.4"))
     assert cost(300_000, 0, 0) == pytest.approx(2 * 3 * cost(100_000, 0, 0))
 
 

@@ -153,3 +153,9 @@ async def test_proxy_variables_apply_except_to_loopback(serve, call, monkeypatch
     assert message_of(await call(endpoint.url, model="b"))["content"] == "proxied"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     assert message_of(await call(endpoint.url, model="c"))["content"] == "direct"
+
+
+async def test_only_a_streams_connection_is_not_used_again(serve, call, either_way):
+    endpoint = serve("hello")
+    await call(endpoint.url, request=either_way)
+    assert (endpoint.requests[0].headers.get("Connection") == "close") == bool(either_way)

@@ -46,7 +46,7 @@ def test_a_large_body_reaches_an_async_script_and_the_ledger_can_be_off():
     ("script", "key", "raised", "text"),
     [
         (lambda request: "hi", "wrong", openai.AuthenticationError, "API key"),
-        (lambda request: Fault(503, {"error": "busy"}), "k", openai.InternalServerError, "busy"),
+        (lambda request: Fault(503, {"error": {"message": "busy"}}), "k", openai.InternalServerError, "busy"),
         (lambda request: Fault(drop=True), "k", openai.APIConnectionError, "Connection"),
         (lambda request: Fault(cut="some words"), "k", openai.APIConnectionError, "Connection"),
         (lambda request: request["absent"], "k", openai.BadRequestError, "KeyError"),

@@ -42,12 +42,12 @@ class Gateway:
     """A worker's connections and rate limits. It belongs to the event loop that first uses it."""
 
     def __init__(self) -> None:
-        self._session: aiohttp.ClientSession | None = None
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}  # by whether they stream
         self._routes: dict[tuple[str, str], _Route] = {}
 
     async def close(self) -> None:
-        if self._session is not None:
-            await self._session.close()
+        for session in self._sessions.values():
+            await session.close()
 
     async def complete(
         self,
@@ -104,7 +104,7 @@ class Gateway:
         on_token: Callable[[Token], None] | None,
     ) -> dict[str, Any]:
         try:
-            async with await self._send(route, headers, body) as response:
+            async with await self._send(route, headers, body, streams) as response:
                 if response.status >= 300:
                     raise BadReply(replies.parse(await response.read()))
                 if streams or response.content_type == "text/event-stream":
@@ -117,15 +117,18 @@ class Gateway:
             reason = problem.message if isinstance(problem, aiohttp.ClientResponseError) else str(problem)
             raise EndpointError(f"The connection to {route.name} failed: {quote(reason)}") from None
 
-    async def _send(self, route: _Route, headers: dict[str, str], body: bytes) -> aiohttp.ClientResponse:
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
+    async def _send(
+        self, route: _Route, headers: dict[str, str], body: bytes, streams: bool
+    ) -> aiohttp.ClientResponse:
+        if streams not in self._sessions:
+            self._sessions[streams] = aiohttp.ClientSession(
+                # llama.cpp hangs up after a stream without saying so, which would fail the next call.
+                connector=aiohttp.TCPConnector(limit=0, force_close=streams),
                 timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT),
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
         try:
-            return await self._session.post(
+            return await self._sessions[streams].post(
                 route.url, data=body, headers=headers, proxy=route.proxy, allow_redirects=False
             )
         except aiohttp.ClientConnectorCertificateError as problem:

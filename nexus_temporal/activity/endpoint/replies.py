@@ -1,6 +1,5 @@
 """Reads a response's body into a whole chat completion, and counts its tokens."""
 
-import asyncio
 import contextlib
 import json
 from collections.abc import AsyncGenerator, Callable
@@ -69,7 +68,6 @@ async def read_stream(content: aiohttp.StreamReader, on_token: Callable[[Token],
             elif field != b"data":
                 other_lines.append(line)
             elif value == b"[DONE]":
-                await _drain(content)
                 return checked(assembly.completion())
             elif value:
                 # Cleaned only when whole: a surrogate pair may be split between two chunks.
@@ -99,13 +97,6 @@ async def _lines(content: aiohttp.StreamReader) -> AsyncGenerator[bytes, None]:
         for line in filter(None, lines):
             yield line
     yield rest
-
-
-async def _drain(content: aiohttp.StreamReader) -> None:
-    """A connection can be used again only once its response has ended."""
-    with contextlib.suppress(TimeoutError, aiohttp.ClientError):
-        async with asyncio.timeout(0.1):
-            await content.read()
 
 
 def usage_of(completion: Json, request_size: int, tariff: Tariff | None) -> Usage:
