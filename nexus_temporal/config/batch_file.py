@@ -14,6 +14,7 @@ from nexus_temporal.config.problems import at, parse
 from nexus_temporal.config.tree import merge
 from nexus_temporal.errors import InputError
 
+MAX_EPOCHS = 100_000
 RUN_SECTIONS = ("defaults", "variants", "runs")
 
 
@@ -27,7 +28,7 @@ class BatchFile(Settings):
     defaults: Arguments = Field(default_factory=dict, repr=False)
     dataset: Dataset | None = None
     variants: dict[str, Arguments] = Field(default_factory=dict, repr=False)
-    epochs: Count = 1
+    epochs: Count = Field(default=1, le=MAX_EPOCHS)
     runs: list[dict[str, Any]] = Field(default_factory=list, repr=False)
 
 
@@ -55,9 +56,10 @@ class Expansion:
             raise InputError(f"{path}: variants and epochs repeat the rows of a `dataset`, but it has none.")
         if "" in batch.variants:
             raise InputError(f"{path}: a variant's name is empty. Name it.")
+        self.variants: list[str | None] = [*batch.variants] if batch.variants else [None]
         self.copies = [
             (variant, epoch, f"/{variant}" * bool(variant) + f"#{epoch}" * bool(epoch))
-            for variant in list(batch.variants) or [None]
+            for variant in self.variants
             for epoch in (range(1, batch.epochs + 1) if batch.epochs > 1 else [None])
         ]
         self.row_ids: set[str] = set()
@@ -69,9 +71,9 @@ class Expansion:
         yield from self._runs()
 
     def _rows(self, dataset: Dataset) -> Iterator[BatchItem]:
-        builders = {variant: self._builder(variant) for variant in list(self.batch.variants) or [None]}
+        builders = {variant: self._builder(variant) for variant in self.variants}
         path = self.dataset_folder / Path(dataset.path).expanduser()
-        may_collide = any("/" in name for name in self.batch.variants)
+        may_collide = any(a.endswith(f"/{b}") for a in self.batch.variants for b in self.batch.variants)
         for row_id, row in datasets.read(path, dataset.id_field):
             configs = {variant: build(row_id, row) for variant, build in builders.items()}
             for variant, epoch, suffix in self.copies:
@@ -108,7 +110,7 @@ class Expansion:
         for index, run in enumerate(self.batch.runs):
             place = f"{self.path}: runs[{index}]"
             with at(place):
-                fields = interpolate({k: v for k, v in run.items() if k != "config"}, file=self.document)
+                fields = run | interpolate({"metadata": run.get("metadata")}, file=self.document)
             fields = {key: value for key, value in fields.items() if value is not None}
             item = parse(BatchItem, fields | {"config": run.get("config") or {}}, place)
             with at(place):

@@ -30,8 +30,9 @@ def lines(path: Path) -> Iterator[str]:
                 if len(line) > MAX_CHARACTERS:
                     raise _too_large(f"{path}, line {number}")
                 if "\0" in line or (not line.isascii() and _NOT_TEXT.search(line)):
+                    cause = "it has a NUL byte" if "\0" in line else "it is in another encoding"
                     raise InputError(
-                        f"{path}, line {number}: this is not UTF-8 text. "
+                        f"{path}, line {number}: this is not UTF-8 text ({cause}). "
                         'Save the file with the encoding UTF-8 (in a spreadsheet, as "CSV UTF-8").'
                     )
                 yield line

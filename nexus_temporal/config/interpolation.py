@@ -6,7 +6,8 @@ keeps free text and API keys unresolved, and costs nothing for the values that h
 
 import functools
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from nexus_temporal.config.files import MAX_CHARACTERS
@@ -109,7 +110,7 @@ class _Resolver:
             raise InputError(f"{' -> '.join(map(dotted, [*self.open, path]))}: a value refers to itself.")
         self.open.append(path)
         try:
-            visitor = GrammarVisitor(lambda key, _: self._look_up(key.raw), self._call, memo=None)
+            visitor = GrammarVisitor(lambda key, _: self._look_up(key.raw, key.parts), self._call, memo=None)
             return visitor.visit(_parse_tree(text))
         except RecursionError:
             raise InputError(f"{dotted(self.open[0])}: its references are nested too deeply.") from None
@@ -119,11 +120,11 @@ class _Resolver:
         finally:
             self.open.pop()
 
-    def _look_up(self, reference: str) -> Any:
+    def _look_up(self, reference: str, parts: Sequence[str]) -> Any:
         here = self.open[-1]
         name = reference.lstrip(".")
         dots = len(reference) - len(name)
-        keys = [*here[:-dots], *filter(None, name.replace("[", ".").replace("]", "").split("."))]
+        keys = [*here[:-dots], *parts]
         node: Any = self.root
         path: KeyPath = ()
         is_resolved = False
@@ -157,7 +158,7 @@ class _Resolver:
             return self._variable(str(args[0]), args[1:])
         if name == "oc.select" and len(args) in (1, 2):
             try:
-                return self._look_up(str(args[0]))
+                return self._look_up(str(args[0]), re.findall(r"[^.\[\]]+", str(args[0])))
             except _NoSuchKeyError:
                 return args[1] if args[1:] else None
         if self.allowed_env is not None or not OmegaConf.has_resolver(name):

@@ -19,6 +19,7 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 _CREDENTIAL = re.compile(r"(.*[-_])?(authorization|api[-_]?key|subscription[-_]key|access[-_]token)", re.I)
+_CREDENTIAL_HEADER = re.compile(r"(auth|token|secret|cookie)$", re.I)
 _FREE_TEXT = {"task_config": {"instance"}, "agent_config": {"user_prompt", "system_prompt"}}
 _FIX = (
     "so it would be stored with the run. Give a model's key only as the client's api_key (with "
@@ -75,7 +76,10 @@ def refuse_stray_keys(config: RunInput) -> None:
             continue
         if redact(text) != text:
             raise stray_key(path, "the value of an API key")
-        if "request_args" in path and names_a_key(str(path[-1])) and not _PLACEHOLDER.fullmatch(text):
+        is_credential = names_a_key(str(path[-1])) or (
+            "extra_headers" in path and _CREDENTIAL_HEADER.search(str(path[-1]))
+        )
+        if "request_args" in path and is_credential and not _PLACEHOLDER.fullmatch(text):
             raise stray_key(path, "a credential")
         if path[0] == "openai_clients" and path[2:] == ("base_url",):
             address, _, query = text.partition("?")

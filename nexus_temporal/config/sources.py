@@ -67,7 +67,8 @@ def _prepare(item: Any, place: str, overrides: Sequence[str]) -> BatchItem:
         check_id(parsed.run_id)
     config, settled = parsed.config, frozenset[str]()
     if isinstance(config, RunInput):
-        config, settled = config.model_dump(exclude_defaults=True, warnings=False), config._settled
+        settled = config._settled
+        config = config.model_dump(exclude_defaults=True, warnings=False)
     run = resolve_run(override(config, overrides), f"{place} ({parsed.run_id!r})", settled=settled)
     return parsed.model_copy(update={"config": run})
 

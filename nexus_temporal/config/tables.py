@@ -12,6 +12,7 @@ from nexus_temporal.errors import InputError
 
 _SAMPLE_LINES = 200
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*')
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _COLUMN_NAME = re.compile(r"([^\W\d]|#)[^\s?!]*( [^\s?!]+){0,3}")
 
 
@@ -38,7 +39,7 @@ def rows(path: Path, id_field: str | None) -> Iterator[tuple[str, dict[str, str]
     width = max(index for index, name in enumerate(names, 1) if name)
     body = itertools.chain(sample[layout.line - 1 :], lines)
     reader = csv.reader(body, delimiter=layout.delimiter, skipinitialspace=layout.spaced, strict=True)
-    line = layout.line
+    line, total = layout.line, None
     try:
         for cells in reader:
             place, line = f"line {line}", layout.line + reader.line_num
@@ -57,12 +58,18 @@ def rows(path: Path, id_field: str | None) -> Iterator[tuple[str, dict[str, str]
                     f"{path}, {place}: column {unnamed[0] + 1} has a value, but no name in {header}. "
                     "Name it, or remove that line if it is a title."
                 )
+            total = place if len(cells) > 1 and _TOTAL.fullmatch(filled[0]) else None
             yield place, {name: cell for name, cell in zip(names, cells, strict=False) if name or cell}
     except csv.Error as error:
         raise InputError(
             f"{path}, line {line}: a quoted cell does not end properly ({error}). "
             'Close the quote, and write a quote inside a cell as "".'
         ) from None
+    if total:
+        raise InputError(
+            f"{path}, {total}: the last row looks like a spreadsheet's total. "
+            "Remove it, or move it up if it is a real row."
+        )
 
 
 def _find_layout(path: Path, sample: list[str], id_field: str | None) -> _Layout:

@@ -19,6 +19,13 @@ MAX_VALUES = 5_000_000
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
+_FIXES = {
+    "\t": "Indent with spaces, not tabs.",
+    "\xa0": "Replace the no-break space, on this line or the one above, with a plain space.",
+    "```": "Remove the ``` lines.",
+    "${": "Inside [] or {}, put quotes around a value that has '${'.",
+}
+_USUAL_FIX = "Check the indentation, quotes and brackets, and put quotes around a value that has ': '."
 _NULLS = ("", "~", "null")
 _FLAGS = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
 _NUMBER = re.compile(r"[-+]?((0|[1-9](_?\d)*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -47,17 +54,18 @@ def read(text: str, place: str) -> Any:
     line = 0
     try:
         for event in yaml.parse(text, Loader=_LOADER):
-            line = event.start_mark.line
+            line = event.start_mark.line if event.start_mark else line
             if node := _finished_by(event, stack, anchors):
                 if node.anchor:
                     anchors[node.anchor] = node
                 _add(node, stack[-1], len(stack) - 1)
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
         line = error.problem_mark.line if error.problem_mark else line
-        raise InputError(
-            f"{place}, line {line + 1}: not valid YAML ({error.problem}). Indent with spaces, and put "
-            "quotes around a value that has ': ', or that has '${' and stands inside [] or {}."
-        ) from None
+        if "nesting depth" in str(error.problem):  # the scanner reads ahead, and may get there first
+            raise InputError(f"{place}, line {line + 1}: the data {TOO_DEEP}.") from None
+        nearby = "".join(text.split("\n")[max(line - 1, 0) : line + 1])
+        fix = next((fix for mark, fix in _FIXES.items() if mark in nearby), _USUAL_FIX)
+        raise InputError(f"{place}, line {line + 1}: not valid YAML ({error.problem}). {fix}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n")
         raise InputError(f"{place}, line {line + 1}: YAML allows no control character. Remove it.") from None
