@@ -12,3 +12,8 @@ _UNPRINTABLE = re.compile(
 def printable(text: str) -> str:
     """`text` with its control characters written as Python escapes. Newlines and tabs are kept."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def printable_json(text: str) -> str:
+    """The same JSON value, with the characters that JSON leaves bare but a terminal obeys escaped."""
+    return text if text.isascii() else _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -1,0 +1,1 @@
+"""Writes a batch's results in formats that other tools read."""
