@@ -10,7 +10,7 @@ from nexus_temporal.runtime.executor import current_executor
 
 
 class Approval:
-    """Calls of these tools, at or below the node, wait for a person. After `timeout` seconds they are rejected.
+    """Calls of these tools, at or below the node, wait for a person for up to `timeout` seconds.
 
     A tool is given by name, or as the tool, function or method itself.
     """

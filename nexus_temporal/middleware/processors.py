@@ -9,6 +9,7 @@ from nexus_temporal.journal.step import Usage
 from nexus_temporal.middleware.spans import Span, SpanProcessor
 from nexus_temporal.runtime.context import RunContext
 from nexus_temporal.runtime.error_records import explain
+from nexus_temporal.runtime.tokens import reply_message
 from nexus_temporal.runtime.watchers import watcher_loop
 
 
@@ -80,8 +81,8 @@ class TranscriptProcessor(SpanProcessor):
         self._open[id(span)] = conversation
 
     def on_end(self, span: Span) -> None:
-        if (conversation := self._open.pop(id(span), None)) and getattr(span.output, "choices", None):
-            conversation.reply = _plain_message(span.output.choices[0].message)
+        if conversation := self._open.pop(id(span), None):
+            conversation.reply = jsondata.plain(reply_message(span.output)) or None
 
     def result(self) -> list[dict[str, Any]]:
         return [
@@ -108,7 +109,7 @@ def _gist(message: dict[str, Any]) -> object:
 class OpenTelemetryProcessor(SpanProcessor):
     """Sends the spans, without inputs or outputs, to the process's tracer provider or the one given.
 
-    They go when the outermost one ends: a span opened earlier would be lost if the run moved to another worker.
+    They go when the outermost one ends, since an open span is lost if the run moves to another worker.
     """
 
     def __init__(self, tracer_provider: Any = None) -> None:

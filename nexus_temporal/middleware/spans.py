@@ -92,7 +92,7 @@ class _Guarded:
         methods = [getattr(processor, method, None) for method in ("on_start", "on_end", "result")]
         if isinstance(processor, type) or not any(methods) or any(map(inspect.iscoroutinefunction, methods)):
             raise InputError(
-                f"the processor {name} must be an instance with on_start, on_end or result, none of them async."
+                f"the processor {name} must be an instance with on_start, on_end or result, all sync."
             )
         self.name = name
         self._processor = processor

@@ -13,6 +13,7 @@ from nexus_temporal.redaction import redact
 from nexus_temporal.runtime.context import Kind, RunContext
 from nexus_temporal.runtime.error_records import explain
 from nexus_temporal.runtime.events import EventMeta
+from nexus_temporal.runtime.tokens import reply_message
 from nexus_temporal.terminal import printable
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -62,7 +63,7 @@ class GlobalTrajectoryMiddleware:
         if meta.name == "start":
             mark, detail = "-->", self._brief(_shown_input(node.kind, event.input))
         elif meta.name == "success":
-            mark, detail = "<--", self._brief(_shown_output(event.output))
+            mark, detail = "<--", self._brief(_shown_output(node.kind, event.output))
         else:
             mark, detail = "<-!", self._cut(explain(event.error)).replace("\n", "\n    ")
         line = f"{mark} {self._prefixes[node.kind]}{node.name}: {detail}"
@@ -104,12 +105,10 @@ def _shown_input(kind: Kind, input: dict[str, Any]) -> Any:
     return messages[-1] if kind == "model" and messages and isinstance(messages, list) else input
 
 
-def _shown_output(output: Any) -> Any:
+def _shown_output(kind: Kind, output: Any) -> Any:
     """Of a chat completion, what it says or calls; of an agent's result, its answer."""
-    if hasattr(output, "stop_reason") and hasattr(output, "output"):
-        return output.output
-    if not (hasattr(output, "model_dump") and getattr(output, "choices", None) and hasattr(output, "usage")):
-        return output
-    message = output.choices[0].message
-    calls = [call.function for call in message.tool_calls or () if hasattr(call, "function")]
-    return " ".join(filter(None, [message.content, *(f"{call.name}({call.arguments})" for call in calls)]))
+    if kind == "model" and (message := reply_message(output)):
+        functions = [call.get("function") or {} for call in message.get("tool_calls") or ()]
+        calls = [f"{function.get('name')}({function.get('arguments')})" for function in functions]
+        return " ".join(map(str, filter(None, [message.get("content"), *calls])))
+    return getattr(output, "output", output) if kind == "agent" and hasattr(output, "stop_reason") else output

@@ -40,10 +40,10 @@ class _Listener:
     def hears(self, meta: EventMeta) -> bool:
         try:
             return self.active and bool(self.accepts(meta))
-        except Exception:
+        except Exception as error:
             if self.is_blocking:
                 raise
-            watchers.log_failure(meta.path)
+            watchers.log_failure(meta.path, error)
             return False
 
     def remove(self) -> None:
@@ -85,7 +85,7 @@ class Event:
                 if failure is None:
                     failure = error
                 else:
-                    watchers.log_failure(self.meta.path)
+                    watchers.log_failure(self.meta.path, error)
         if failure is not None:
             raise failure
 

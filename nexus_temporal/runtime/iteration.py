@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import contextlib
 import math
 from collections.abc import Awaitable
 from typing import Any, Self
@@ -63,11 +64,12 @@ class Relay:
 
     def stop(self) -> None:
         self._stopped = True
-        if self.task and not self.task.done() and not self.task.get_loop().is_closed():
-            if self._ctx:
-                self._ctx.abort("the loop over its events was left")
-            else:
-                self.task.cancel()
+        if self.task and not self.task.done():
+            with contextlib.suppress(RuntimeError):  # the event loop has closed
+                if self._ctx:
+                    self._ctx.abort("the loop over its events was left")
+                else:
+                    self.task.cancel()
 
     async def close(self) -> None:
         self.stop()

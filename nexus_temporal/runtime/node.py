@@ -98,7 +98,7 @@ class Node(RunContext):
 
     def _fail(self, error: BaseException) -> None:
         if self._error is not None and isinstance(error, Exception) and _outranks(self._error):
-            watchers.logger.error("A listener of %s failed", self.emitter.namespace, exc_info=error)
+            watchers.log_failure(self.emitter.namespace, error)
             return
         if self._error is not None and error is not self._error and error.__context__ is None:
             error.__context__ = self._error

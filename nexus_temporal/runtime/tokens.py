@@ -112,6 +112,13 @@ def watching(ctx: RunContext) -> Callable[[Token], None] | None:
 async def announce(ctx: RunContext, completion: dict[str, Any]) -> None:
     """Give blocking listeners the whole reply, and watchers whatever part of it they have not seen."""
     streams, ctx.streams = ctx.streams or _streams(ctx), None
-    message = (completion.get("choices") or [{}])[0].get("message") or {}
+    message = reply_message(completion)
     for stream in streams:
         await stream.finish(message)
+
+
+def reply_message(completion: Any) -> dict[str, Any]:
+    """The first choice's message, from a dict or openai's object. Empty for anything else."""
+    if not isinstance(completion, dict):
+        completion = completion.to_dict(warnings=False) if hasattr(completion, "to_dict") else {}
+    return (completion.get("choices") or [{}])[0].get("message") or {}

@@ -18,7 +18,7 @@ watcher_loop: contextvars.ContextVar[asyncio.AbstractEventLoop | None] = context
     "nexus_watcher_loop", default=None
 )
 in_watcher = contextvars.ContextVar("nexus_in_watcher", default=False)
-_running: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+_running: set[asyncio.Future[object]] = set()  # a loop holds its tasks only weakly
 
 
 def notify(callback: Callable[[Any, EventMeta], object], data: Any, meta: EventMeta) -> None:
@@ -28,27 +28,26 @@ def notify(callback: Callable[[Any, EventMeta], object], data: Any, meta: EventM
         if inspect.isawaitable(result):
             loop = watcher_loop.get() or asyncio.get_running_loop()
             loop.call_soon_threadsafe(_spawn, loop, result, meta.path, context=contextvars.Context())
-    except Exception:
-        log_failure(meta.path)
+    except Exception as error:
+        log_failure(meta.path, error)
     finally:
         in_watcher.reset(token)
 
 
-def log_failure(path: str) -> None:
-    logger.exception("A listener of %s failed", path)
+def log_failure(path: str, error: BaseException) -> None:
+    logger.error("A listener of %s failed", path, exc_info=error)
 
 
 def _spawn(loop: asyncio.AbstractEventLoop, result: Awaitable[object], path: str) -> None:
-    async def watch() -> None:
-        in_watcher.set(True)
-        try:
-            await result
-        except Exception:
-            log_failure(path)
+    def done(task: asyncio.Future[object]) -> None:
+        _running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log_failure(path, error)
 
-    task = loop.create_task(watch())
+    in_watcher.set(True)
+    task = asyncio.ensure_future(result, loop=loop)
     _running.add(task)
-    task.add_done_callback(_running.discard)
+    task.add_done_callback(done)
 
 
 def _snapshot(value: Any, copies: dict[int, Any]) -> Any:
@@ -59,16 +58,11 @@ def _snapshot(value: Any, copies: dict[int, Any]) -> Any:
         items = copies[id(value)] = list[Any]()
         items.extend(_snapshot(item, copies) for item in value)
         return items
-    if type(value) is dict:
-        fields = result = {}
-    elif isinstance(value, StartEvent | SuccessEvent | ErrorEvent | FinishEvent) or hasattr(
-        type(value), "model_copy"
-    ):
-        result = copy.copy(value)
-        fields = vars(result)
-    else:
+    is_event = isinstance(value, StartEvent | SuccessEvent | ErrorEvent | FinishEvent)
+    if not (is_event or isinstance(value, dict) or hasattr(type(value), "model_copy")):
         return value
-    copies[id(value)] = result
-    for key, item in (value if type(value) is dict else vars(value)).items():
-        fields[key] = _snapshot(item, copies)
+    result = copies[id(value)] = copy.copy(value)
+    for fields in (result if isinstance(result, dict) else {}, getattr(result, "__dict__", {})):
+        for key, item in list(fields.items()):
+            fields[key] = _snapshot(item, copies)
     return result
