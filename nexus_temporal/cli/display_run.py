@@ -109,7 +109,8 @@ def _conversation(conversation: Conversation) -> Iterator[str]:
 
 def _message(message: Message) -> Iterator[str]:
     notes = [f"step {message.step}" if message.step else "", "replayed" * message.replayed]
-    yield f"  {click.style(one_line(message.role), fg='cyan')} {dim(', '.join(filter(None, notes)))}"
+    origin = dim(" " + ", ".join(filter(None, notes))) if message.step else ""
+    yield f"  {click.style(one_line(message.role), fg='cyan')}{origin}"
     yield from map(dim, block(message.reasoning, 4, _LONGEST_TEXT))
     yield from block(message.text, 4, _LONGEST_TEXT)
     for call in message.calls:

@@ -34,7 +34,12 @@ def test_the_summary_adds_up_spending_and_latency(batch, inspect_json):
 
 
 def test_failures_are_grouped_by_cause(batch, inspect_json):
-    errors = ["KeyError: 'a' in row 1\nx", "KeyError: 'b' in row 22\ny", "Down: HTTP 500", "Down: HTTP 429"]
+    errors = [
+        "KeyError: 'a' in row 1\nx",
+        "KeyError: 'b' in row 429\ny",
+        "Down: it answered 500",
+        "Down: it answered 429",
+    ]
     for index, error in enumerate(errors):
         batch.run(str(index), "failed", failure_kind="task", error=error)
     causes = [(cause["runs"], cause["message"], cause["example"]) for cause in inspect_json()["failures"]]

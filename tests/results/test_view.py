@@ -64,6 +64,13 @@ def test_a_bad_question_gets_an_answer(server, query):
     assert request(server, f"/api/{query}").status == 400
 
 
+def test_an_open_view_leaves_the_file_whole_when_the_batch_ends(batch, server):
+    batch.run("a")
+    assert request(server, "/api/version").status == request(server, "/api/summary").status == 200
+    batch.db.close()
+    assert [path.name for path in batch.path.parent.iterdir()] == ["results.db"]
+
+
 def test_a_port_in_use_is_named(batch, server):
     with pytest.raises(InputError, match="Give --port another"):
         ViewServer(batch.path, server.server_address[1])
@@ -92,7 +99,9 @@ def test_runs_are_filtered_sorted_and_paged(batch, server, page):
 def test_a_run_is_found_and_read_by_keyboard(batch, server, page):
     batch.run("other")
     batch.run("q1", reward=1, attempt=2, depends_on=["other"]).solve(replayed=True)
-    batch.run("q2", "running", waiting=[Waiting("approval", "send", "key", {"to": "bo"})])
+    batch.run(
+        "q2", "running", waiting=[Waiting("approval", "send", "key", {"to": 2**63 - 1, "text": "\u202e"})]
+    )
     page.goto(server.url)
     expect(page.locator("[data-row]")).to_have_count(3)
     page.keyboard.type("/q")
@@ -108,6 +117,7 @@ def test_a_run_is_found_and_read_by_keyboard(batch, server, page):
     expect(page.get_by_text("KeyError: 'answer'")).to_be_visible()
     page.keyboard.press("]")
     expect(page.get_by_text(f"nexus approve -d {batch.path} q2")).to_be_visible()
+    expect(page.locator(".notice pre")).to_contain_text('"to": 9223372036854775807, "text": "\\u202e"')
     page.keyboard.press("Escape")
     expect(page.get_by_role("link", name="q2")).to_be_focused()
 

@@ -1,8 +1,8 @@
 """Which runs a score counts, and its statistics."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection
-from math import comb, fsum, sqrt
+from math import comb, sqrt
 from typing import Any
 
 from msgspec import Struct
@@ -63,8 +63,8 @@ def sample_means(rewards: Rewards) -> dict[Any, float]:
 def estimate(values: Collection[float]) -> Estimate:
     """Epochs of one sample are not independent, so `values` has one number for each sample."""
     n = len(values)
-    mean = fsum(values) / n
-    spread = fsum([(value - mean) * (value - mean) for value in values])
+    mean = sum(values) / n
+    spread = sum([(value - mean) * (value - mean) for value in values])
     return Estimate(mean, sqrt(spread / (n - 1) / n) if n > 1 else None, n)
 
 
@@ -75,17 +75,12 @@ def paired_difference(means: dict[Any, float], baseline: dict[Any, float]) -> Es
 
 def pass_at(rewards: Rewards) -> list[PassAtK]:
     """The unbiased estimate, for k = 1, 2, 4, ... and the most runs that a sample has."""
-    tallies: Counter[tuple[int, int]] = Counter()
-    shapes: defaultdict[tuple[float, ...], int] = defaultdict(int)
-    for values in rewards.values():
-        shapes[tuple(values)] += 1
-    for shape, count in shapes.items():
-        tallies[len(shape), sum([value >= PASS_MARK for value in shape])] += count
+    tallies = Counter((len(values), sum([r >= PASS_MARK for r in values])) for values in rewards.values())
     most = max(n for n, _ in tallies)
     rates = []
     for k in sorted({most, *(2**power for power in range(most.bit_length()))}):
         enough = [(1 - comb(n - c, k) / comb(n, k), count) for (n, c), count in tallies.items() if n >= k]
         samples = sum(count for _, count in enough)
-        rate = fsum(chance * count for chance, count in enough) / samples
+        rate = sum(chance * count for chance, count in enough) / samples
         rates.append(PassAtK(k, rate, samples, len(rewards) - samples))
     return rates

@@ -16,8 +16,8 @@ from nexus_temporal.results.reading.runs import FIRST_LINE, STATUSES
 from nexus_temporal.results.reading.scores import STANDING, Estimate, Rewards, Score
 from nexus_temporal.results.reading.snapshot import consistent
 
-# What differs between two failures of one cause: quoted text, and numbers other than HTTP error codes.
-_PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"|\b(?![45]\d\d\b)\w*\d\w*")
+# What differs between two failures of one cause: quoted text, and any number but the status that an endpoint answered.
+_PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"|(?<!answered )\b\w*\d\w*")
 
 
 class Spending(Struct):

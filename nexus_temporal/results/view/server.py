@@ -1,7 +1,7 @@
 """Serves the page and its data on loopback. It answers GET alone."""
 
 import socketserver
-import threading
+import time
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -16,6 +16,7 @@ from nexus_temporal.results.database import open_for_reading
 from nexus_temporal.results.reading.snapshot import snapshot
 from nexus_temporal.results.view.api import ROUTES
 
+_SETTLING_SECONDS = 3
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": (
@@ -39,23 +40,24 @@ class ViewServer(socketserver.ThreadingTCPServer):
     def __init__(self, path: Path, port: int = 0) -> None:
         self.path = path
         self.assets = {f"/{asset.name}": asset for asset in (files(__package__) / "static").iterdir()}
-        self._watcher = open_for_reading(path)
-        self._lock = threading.Lock()
+        open_for_reading(path).close()
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise InputError(f"Port {port} cannot be used: {error.strerror}. Give --port another.") from None
         self.url = f"http://127.0.0.1:{self.server_address[1]}/"
 
-    def version(self) -> list[int]:
-        """Changes whenever the batch does, or another file takes its place."""
-        with self._lock:
-            return [self.path.stat().st_mtime_ns, self._watcher.execute("PRAGMA data_version").fetchone()[0]]
+    def version(self) -> str:
+        """Changes whenever the batch does.
 
-    def server_close(self) -> None:
-        super().server_close()
-        with self._lock:
-            self._watcher.close()
+        It holds no connection, which would stop the batch folding its log into results.db as it ends.
+        """
+        written = self.path.stat().st_mtime
+        with suppress(FileNotFoundError):
+            log = Path(f"{self.path.resolve()}-wal").stat()
+            written = max(written, log.st_mtime) if log.st_size else written
+        # A commit is written before it can be read, so a recent one is asked for again.
+        return str(min(time.time(), written + _SETTLING_SECONDS))
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -22,7 +22,13 @@ const COLUMNS = [
 const rowLink = (id) => ({ href: runLink(id), title: id, "data-row": true, "data-key": `run ${id}` });
 
 export function batchPage() {
-  const [top, plots, tables, filters, runs] = [h("div.stack"), h("div.pair"), h("div.stack"), h("span"), h("div")];
+  const [top, plots, tables, filters, runs] = [
+    h("div.stack"),
+    h("div.pair"),
+    h("div.stack"),
+    h("span"),
+    h("div"),
+  ];
   const search = h("input", {
     type: "search",
     placeholder: "Search ids and errors  /",
@@ -61,7 +67,11 @@ export function batchPage() {
 
 function filter(name, chosen) {
   const onclick = () => go({ status: name, page: null });
-  return h("button.chip", { "aria-pressed": String(name === chosen), "data-key": name || "all", onclick }, name || "all");
+  return h(
+    "button.chip",
+    { "aria-pressed": String(name === chosen), "data-key": name || "all", onclick },
+    name || "all",
+  );
 }
 
 function runTable(list, turn) {
@@ -71,13 +81,21 @@ function runTable(list, turn) {
     const order = { [key]: "ascending", [`-${key}`]: "descending" }[sort];
     const next = { ascending: `-${key}`, descending: null }[order];
     const onclick = () => go({ sort: order ? next : key, page: null });
-    return h("th", { class: kind, "aria-sort": order }, key ? h("button", { "data-key": key, onclick }, title) : title);
+    return h(
+      "th",
+      { class: kind, "aria-sort": order },
+      key ? h("button", { "data-key": key, onclick }, title) : title,
+    );
   });
   const rows = list.runs.map((run) =>
-    h("tr", COLUMNS.map(([, , kind, cell]) => h("td", { class: kind }, cell(run)))),
+    h(
+      "tr",
+      COLUMNS.map(([, , kind, cell]) => h("td", { class: kind }, cell(run))),
+    ),
   );
   const last = list.offset + list.runs.length;
-  const button = (title, by, disabled) => h("button", { "data-key": title, disabled, onclick: () => turn(by) }, title);
+  const button = (title, by, disabled) =>
+    h("button", { "data-key": title, disabled, onclick: () => turn(by) }, title);
   return [
     table(header, rows),
     h(

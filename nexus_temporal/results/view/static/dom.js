@@ -3,7 +3,8 @@
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
-    else if (name === "style") Object.assign(node.style, value); // the CSP forbids the attribute
+    else if (name === "style")
+      Object.assign(node.style, value); // the CSP forbids the attribute
     else if (value !== false && value != null) node.setAttribute(name, value);
   }
   node.append(...present(children));
@@ -42,7 +43,10 @@ export const table = (header, rows) =>
   h("div.scroll", h("table", h("thead", h("tr", header)), h("tbody", rows)));
 
 export const badge = (status) => h("span", { class: `badge ${status}` }, status);
-export const json = (value) => h("pre", JSON.stringify(value, null, 2));
+// Bidi overrides are escaped, so that the arguments a person approves read as they are.
+const escaped = (mark) => `\\u${mark.charCodeAt(0).toString(16)}`;
+export const json = (value) =>
+  h("pre", JSON.stringify(value, null, 2).replace(/[\u202a-\u202e\u2066-\u2069]/g, escaped));
 export const asText = (value) => (value == null || typeof value === "string" ? value : JSON.stringify(value));
 export const count = (n) => n.toLocaleString("en-US");
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;

@@ -10,7 +10,12 @@ const TABS = { transcript, timeline, attempts, data, logs };
 
 export function runPage(id) {
   const [head, tabs, body] = [h("div.stack"), h("nav.tabs"), h("div")];
-  const node = h("div.stack", h("p", h("a", { href: batchLink() }, "← All runs")), head, h("section.card", tabs, body));
+  const node = h(
+    "div.stack",
+    h("p", h("a", { href: batchLink() }, "← All runs")),
+    head,
+    h("section.card", tabs, body),
+  );
   let request, requestKey;
   let limit = SHOWN_ITEMS;
 
@@ -25,7 +30,8 @@ export function runPage(id) {
     // A run can have tens of thousands of steps, so they are drawn as they are asked for.
     const some = (items, build) => [
       items.slice(0, limit).map(build),
-      items.length > limit && h("button.more", { "data-key": "more", onclick: showMore }, `Show more of ${count(items.length)}`),
+      items.length > limit &&
+        h("button.more", { "data-key": "more", onclick: showMore }, `Show more of ${count(items.length)}`),
     ];
     const showMore = () => {
       limit *= 3;
@@ -55,9 +61,15 @@ function tabBar(run, chosen) {
   const numbers = run.attempts.map(({ attempt }) =>
     h("option", { value: attempt, selected: attempt === run.shown_attempt }, `Attempt ${attempt}`),
   );
-  const choose = { "aria-label": "Attempt", "data-key": "attempt", onchange: (e) => go({ attempt: e.target.value }) };
+  const choose = {
+    "aria-label": "Attempt",
+    "data-key": "attempt",
+    onchange: (e) => go({ attempt: e.target.value }),
+  };
   return [
-    Object.keys(TABS).map((tab) => h("a", { href: link({ tab }), "data-key": tab, "aria-current": tab === chosen && "page" }, tab)),
+    Object.keys(TABS).map((tab) =>
+      h("a", { href: link({ tab }), "data-key": tab, "aria-current": tab === chosen && "page" }, tab),
+    ),
     numbers.length > 1 && h("select", choose, numbers),
   ];
 }
@@ -65,9 +77,11 @@ function tabBar(run, chosen) {
 function overview(run) {
   const relatives = (runs) =>
     runs.length > 0 && [
-      runs.slice(0, SHOWN_RELATIVES).map(({ run_id, status }) =>
-        h("span.relative", h("a", { href: runLink(run_id) }, run_id), badge(status)),
-      ),
+      runs
+        .slice(0, SHOWN_RELATIVES)
+        .map(({ run_id, status }) =>
+          h("span.relative", h("a", { href: runLink(run_id) }, run_id), badge(status)),
+        ),
       runs.length > SHOWN_RELATIVES && `and ${count(runs.length - SHOWN_RELATIVES)} more`,
     ];
   const fork = run.forked_from;
@@ -88,7 +102,10 @@ function overview(run) {
   const known = Object.entries(facts).filter(([, value]) => value);
   return [
     h("h1", h("bdi", run.run_id), badge(run.status)),
-    h("dl.facts", known.map(([name, value]) => h("div", h("dt", name), h("dd", value)))),
+    h(
+      "dl.facts",
+      known.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+    ),
     run.error && h("pre.notice.failed", run.error),
     (run.waiting ?? []).map(wait),
   ];
@@ -113,7 +130,15 @@ function wait({ kind, name, arguments: values, deadline, commands }) {
 function attempts(run) {
   if (!run.attempts.length) return h("p.empty", "The run has not started.");
   const grid = (titles, rows) =>
-    table(titles.map((title) => h("th", title)), rows.map((row) => h("tr", row.map((cell) => h("td.wrap", cell)))));
+    table(
+      titles.map((title) => h("th", title)),
+      rows.map((row) =>
+        h(
+          "tr",
+          row.map((cell) => h("td.wrap", cell)),
+        ),
+      ),
+    );
   const rows = run.attempts.map((a) => [
     h("a", { href: link({ attempt: a.attempt, tab: "timeline" }) }, a.attempt),
     badge(a.status),
@@ -126,7 +151,10 @@ function attempts(run) {
   const decisions = run.decisions.map((d) => [moment(d.at), d.by, d.verdict, d.on, asText(d.value)]);
   return [
     grid(["attempt", "status", "started", "time", "tokens", "cost", "error"], rows),
-    decisions.length > 0 && [h("h3", "Decisions"), grid(["when", "who", "verdict", "on", "value"], decisions)],
+    decisions.length > 0 && [
+      h("h3", "Decisions"),
+      grid(["when", "who", "verdict", "on", "value"], decisions),
+    ],
     run.environment && [h("h3", "Environment"), json(run.environment)],
   ];
 }

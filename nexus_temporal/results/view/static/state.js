@@ -10,9 +10,13 @@ export const runLink = (run) => link({ run, attempt: null });
 export const batchLink = () => link({ run: null, attempt: null });
 export const go = (changes) => location.replace(link(changes));
 
+// An id or an amount past 2^53 would otherwise be shown rounded.
+const keepDigits = (key, value, context) =>
+  typeof value === "number" && /^-?\d{16,}$/.test(context?.source) ? JSON.rawJSON(context.source) : value;
+
 export async function get(route, values = {}) {
   const response = await fetch(`api/${route}?${query(values)}`);
-  const body = await response.json();
+  const body = JSON.parse(await response.text(), keepDigits);
   if (!response.ok) throw new Error(body.error);
   return body;
 }

@@ -19,11 +19,16 @@ export function transcript(run, some) {
 
 function title({ client, request, omitted, omitted_from }, index, total) {
   const shared = omitted > 0 && `; the first ${count(omitted)} messages are those of step ${omitted_from}`;
-  return h("h3", `Conversation${total > 1 ? ` ${index + 1}` : ""}`, h("small", asText(request.model) ?? client, shared));
+  return h(
+    "h3",
+    `Conversation${total > 1 ? ` ${index + 1}` : ""}`,
+    h("small", asText(request.model) ?? client, shared),
+  );
 }
 
 function message({ role, text, reasoning, calls = [], step, replayed, error, resent_as }, key) {
-  const fold = (title, content) => h("details", h("summary", { "data-key": `${key} ${title}` }, title), content);
+  const fold = (title, content) =>
+    h("details", h("summary", { "data-key": `${key} ${title}` }, title), content);
   const long = text.length > FOLDED_LENGTH;
   return h(
     "article.message",
@@ -33,7 +38,8 @@ function message({ role, text, reasoning, calls = [], step, replayed, error, res
       "div.content",
       reasoning && fold("Reasoning", h("p.muted", reasoning)),
       text && h("p", text.slice(0, FOLDED_LENGTH)),
-      long && fold(`${plural(text.length - FOLDED_LENGTH, "more character")}`, h("p", text.slice(FOLDED_LENGTH))),
+      long &&
+        fold(`${plural(text.length - FOLDED_LENGTH, "more character")}`, h("p", text.slice(FOLDED_LENGTH))),
       calls.map((call) => h("pre.call", h("b", call.name), " ", asText(call.arguments))),
       resent_as != null && fold("As later prompts have it", h("p", resent_as)),
       error && h("p.error", error),
@@ -64,11 +70,20 @@ export function timeline(run, some) {
           { style: indent },
           h("span.muted", `${node.kind} `),
           node.name,
-          [node.replayed && "replayed", node.cached && "cached", node.tries && `${node.tries} tries`].filter(Boolean).map(tag),
-          h(node.error ? "span.error" : "span.muted", " ", node.error ?? node.output),
+          [node.replayed && "replayed", node.cached && "cached", node.tries && `${node.tries} tries`]
+            .filter(Boolean)
+            .map(tag),
+          h(
+            node.error ? "span.error" : "span.muted",
+            (node.error ?? node.output) && " → ",
+            node.error ?? node.output,
+          ),
         ),
         h("span.track", h("span", { class: classes.filter(Boolean).join(" "), style: place })),
-        h("span.number.muted", node.finished == null ? "unfinished" : node.seconds != null && duration(node.seconds)),
+        h(
+          "span.number.muted",
+          node.finished == null ? "unfinished" : node.seconds != null && duration(node.seconds),
+        ),
       ),
       whole,
     );
@@ -83,6 +98,9 @@ async function expand(run, node, target) {
   const parts = { Input: step.input, Output: step.output, Error: node.error, Logs: step.logs };
   const given = Object.entries(parts).filter(([, value]) => value != null && value !== "");
   target.replaceChildren(
-    ...given.flatMap(([name, value]) => [h("h3", name), typeof value === "string" ? h("pre", value) : json(value)]),
+    ...given.flatMap(([name, value]) => [
+      h("h3", name),
+      typeof value === "string" ? h("pre", value) : json(value),
+    ]),
   );
 }
