@@ -59,6 +59,8 @@ def attempts(db: sqlite3.Connection, run_id: str) -> list[Record]:
 def _decisions(db: sqlite3.Connection, run_id: str, steps: list[Entry]) -> list[Record]:
     """Each with `on`: the call that it binds to where the journal has that, or else its target."""
     calls = {step.effect_key: step for *_, step in steps if step.effect_key}
+    answered = [step for *_, step in steps if step.kind == "approval" and step.output]
+    calls |= {step.output.get("target", ""): step for step in answered}
     decisions = []
     for row in db.execute(
         "SELECT body FROM decisions WHERE run_id IN (?, '') ORDER BY decided_at", (run_id,)

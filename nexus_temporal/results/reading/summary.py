@@ -16,7 +16,7 @@ from nexus_temporal.results.reading.runs import FIRST_LINE, STATUSES
 from nexus_temporal.results.reading.scores import STANDING, Estimate, Rewards, Score
 from nexus_temporal.results.reading.snapshot import consistent
 
-# What differs between two failures of one cause: quoted text, and any number but the status that an endpoint answered.
+# What differs between two failures of one cause: quoted text, and any number but an HTTP status.
 _PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"|(?<!answered )\b\w*\d\w*")
 
 
