@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nexus_temporal.blobs import BlobStore, digest_of, in_parallel
 from nexus_temporal.sandbox.protocol import SandboxError, WorkspaceLimitError
-from nexus_temporal.sandbox.snapshots import Entry, ManifestWriter, entries_of
+from nexus_temporal.sandbox.snapshots import MANIFEST_START, Entry, ManifestWriter, entries_of
 
 CHUNK_BYTES = 4 * 2**20
 MAX_FILES = 500_000
@@ -123,8 +123,10 @@ class FolderMirror:
         for path, chunks in scan.changed:
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                 while data := file.read(CHUNK_BYTES):
-                    chunks.append(digest_of(data))
-                    yield data
+                    # A chunk equal to a manifest would pass for it, without bringing its children.
+                    for chunk in (data[:1], data[1:]) if data.startswith(MANIFEST_START) else (data,):
+                        chunks.append(digest_of(chunk))
+                        yield chunk
 
     def restore(self, store: BlobStore, workspace: str) -> None:
         """Replace what is in the folder with a snapshot."""

@@ -37,7 +37,8 @@ class Slot:
         self._parent = parent
         self._store = store
         self._cleanup = contextlib.AsyncExitStack()
-        self._saved: tuple[ProviderConfig, str] | None = None  # None while there may be unsaved changes
+        self._config: ProviderConfig | None = None
+        self._saved: str | None = None  # None while there may be unsaved changes
 
     @property
     def store(self) -> BlobStore:
@@ -53,8 +54,7 @@ class Slot:
         """A running sandbox whose files are exactly `workspace`."""
         store = self.store
         saved, self._saved = self._saved, None
-        self._config = config
-        if self.provider and saved == (config, workspace):
+        if self.provider and (self._config, saved) == (config, workspace):
             with contextlib.suppress(OSError, SandboxError, WorkspaceLimitError):
                 # Something else, such as a cleaner of temporary files, may have been there since.
                 if await self.provider.snapshot(store) == workspace:
@@ -66,7 +66,7 @@ class Slot:
         self._cleanup.enter_context(_claimed(folder))
         self._cleanup.push_async_callback(in_thread, delete_tree, folder)
         self._cleanup.push_async_callback(provider.stop)
-        self.provider = provider
+        self.provider, self._config = provider, config
         self.description = {"provider": config.name, "id": name} | await provider.start(folder)
         if workspace:
             await provider.restore(store, workspace)
@@ -74,9 +74,8 @@ class Slot:
 
     async def snapshot(self) -> str:
         assert self.provider is not None
-        workspace = await self.provider.snapshot(self.store)
-        self._saved = (self._config, workspace)
-        return workspace
+        self._saved = await self.provider.snapshot(self.store)
+        return self._saved
 
     async def stop(self) -> None:
         self.provider = self._saved = None

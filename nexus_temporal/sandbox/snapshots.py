@@ -12,6 +12,7 @@ from nexus_temporal.blobs import digest_of
 from nexus_temporal.sandbox.protocol import SandboxError
 
 FORMAT_VERSION = 1
+MANIFEST_START = b"\x83\xa7version"  # in MessagePack. No chunk of a file starts this way.
 _MAX_ENTRIES = 64
 
 
@@ -86,25 +87,27 @@ def blobs_of(workspace: str, get: Callable[[str], bytes], known: Callable[[str],
 
     A known manifest is taken to imply its children, so store the blobs in this order.
     """
-    opened: set[str] = set()
-    given: set[str] = set()
+    seen: set[str] = set()
+
+    def is_new(digest: str) -> bool:
+        if digest in seen:
+            return False
+        seen.add(digest)
+        return not known(digest)
 
     def walk(digest: str) -> Iterator[str]:
-        if digest in opened or known(digest):
+        if not is_new(digest):
             return
-        opened.add(digest)
         manifest = _read(digest, get)
         for entry in manifest.entries:
             for blob in entry.blobs:
                 if stat.S_ISDIR(entry.mode):
                     yield from walk(blob)
-                elif not known(blob):
+                elif is_new(blob):
                     yield blob
         for part in manifest.parts:
             yield from walk(part)
         yield digest
 
-    for digest in walk(workspace) if workspace else ():
-        if digest not in given:
-            given.add(digest)
-            yield digest
+    if workspace:
+        yield from walk(workspace)

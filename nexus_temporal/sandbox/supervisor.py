@@ -2,7 +2,7 @@
 
 Usage: supervisor.py LIFELINE PROGRAM [ARGUMENT]...
 
-LIFELINE is a pipe whose other end only the worker holds, so it closes however the worker ends.
+LIFELINE is a socket whose other end only the worker holds, so it closes however the worker ends.
 This starts for every command, and so imports as little as it can.
 """
 
