@@ -19,7 +19,6 @@ _BATCH_BLOBS = 1024
 _THREADS = 32
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 
 class BlobStoreError(FrameworkError):
@@ -39,12 +38,13 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def in_parallel(action: Callable[[T], R], items: Collection[T]) -> list[R]:
+def in_parallel(action: Callable[[T], object], items: Collection[T]) -> None:
     """Overlap the waits for a disk or a server."""
     if len(items) == 1:
-        return [action(*items)]
+        action(*items)
+        return
     with ThreadPoolExecutor(_THREADS) as pool:
-        return list(pool.map(action, items))
+        list(pool.map(action, items))
 
 
 class _Backend(Protocol):
@@ -191,10 +191,7 @@ class _Bucket:
         return bytes(self._store.get(name).bytes())
 
     def write(self, blobs: Mapping[str, bytes]) -> None:
-        # In two rounds: SeaweedFS fails uploads that overlap a look for an absent object.
-        present = in_parallel(self.has, blobs)
-        absent = [name for name, found in zip(blobs, present, strict=True) if not found]
-        in_parallel(lambda name: self._store.put(name, blobs[name]), absent)
+        in_parallel(lambda name: self.has(name) or self._store.put(name, blobs[name]), blobs)
 
 
 def open_store(location: str, key: bytes | None = None) -> BlobStore:

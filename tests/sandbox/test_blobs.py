@@ -23,6 +23,7 @@ KEY, OTHER_KEY = bytes(range(32)), bytes(32)
 
 @pytest.fixture(scope="module")
 def s3_endpoint(tmp_path_factory):
+    """A new SeaweedFS holds up writes for its first 15 seconds."""
     if not shutil.which("weed"):
         pytest.skip("SeaweedFS's `weed` is not on PATH")
     folder = tmp_path_factory.mktemp("weed")
@@ -41,10 +42,10 @@ def s3_endpoint(tmp_path_factory):
     command += ["-s3", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0", f"-s3.config={folder / 's3.json'}"]
     command += [f"-{name}={port}" for name, port in ports.items()]
     command += ["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]
-    # A new server waits many seconds before it makes a second volume.
-    environment = {"PATH": os.environ["PATH"], "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with (folder / "log").open("w") as log:
-        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env=environment)
+        server = subprocess.Popen(
+            command, cwd=folder, stdout=log, stderr=log, env={"PATH": os.environ["PATH"]}
+        )
     try:
         make_bucket = urllib.request.Request(
             f"http://127.0.0.1:{ports['filer.port']}/buckets/runs/", method="POST"
