@@ -9,10 +9,10 @@ import pytest
 from nexus_temporal.cli.display import print_summary
 from nexus_temporal.errors import InputError
 from nexus_temporal.journal.step import Decision, Waiting
-from nexus_temporal.jsondata import dumps_text
 from nexus_temporal.results.database import set_metadata
 from nexus_temporal.results.reading.runs import Selection, count_runs
 from nexus_temporal.results.reading.snapshot import snapshot
+from nexus_temporal.results.recorder import add_decision
 from nexus_temporal.terminal import printable
 from tests.results.builder import START, Attempt
 
@@ -84,8 +84,7 @@ def test_a_run_shows_its_attempts_relatives_and_decisions(batch, inspect):
     run.log("second try")
     Attempt(batch, "a", 1).log("first try")
     batch.run("last", "pending", depends_on=["a"])
-    body = dumps_text(Decision(verdict="approve", target="key", by="ann", at=START))
-    batch.db.execute("INSERT INTO decisions VALUES ('1', 'a', 'approve', 'key', 'ann', 0, ?)", [body])
+    add_decision(batch.db, Decision(verdict="approve", target="key", by="ann", at=START), "a")
     text = click.unstyle(inspect("a"))
     for part in (
         "Depends on first (success)",
