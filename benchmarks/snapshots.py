@@ -14,8 +14,8 @@ from pathlib import Path
 
 from nexus_temporal.blobs import open_store
 from nexus_temporal.config.models import ProviderConfig
-from nexus_temporal.sandbox.access import sandbox
-from nexus_temporal.sandbox.pool import SandboxPool
+from nexus_temporal.sandboxing.access import sandbox
+from nexus_temporal.sandboxing.pool import SandboxPool
 
 COMMAND = "echo line >> log.txt"
 FILL = """

@@ -12,6 +12,10 @@ class InputError(Exception):
     """Bad input or usage. The message names the file, the place and the fix; a command exits with 2."""
 
 
+class StoppedError(Exception):
+    """The batch has paused or had to stop, and can be resumed."""
+
+
 class FrameworkError(Exception):
     """An error inside a run. A fatal one ends the run; only a retryable one is tried again."""
 

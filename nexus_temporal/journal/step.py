@@ -56,6 +56,7 @@ class Step(Struct, omit_defaults=True, tag="step", kw_only=True):
     name: str
     run_id: str  # the run and attempt that paid for it
     attempt: int
+    execution: int = 1
     span: str = ""
     # "started" has no recorded end: for a `once` tool that is an unknown outcome.
     status: Literal["started", "returned", "raised"] = "started"
@@ -77,7 +78,7 @@ class Step(Struct, omit_defaults=True, tag="step", kw_only=True):
     tries: int = 1
 
 
-class Decision(Struct, omit_defaults=True, kw_only=True):
+class Decision(Struct, omit_defaults=True, tag="decision", kw_only=True):
     """What a person or an outside system told a run."""
 
     verdict: Literal["approve", "reject", "allow", "result", "event", "cancel"]

@@ -56,7 +56,7 @@ def _version(db: sqlite3.Connection, path: Path) -> int:
             return 0
         ours = db.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID
         version = get_metadata(db, "schema_version") if ours else None
-        if version in map(str, VERSIONS):
+        if version in [str(number) for number in VERSIONS]:
             return int(version or 0)
         problem = "is not a nexus-temporal results.db. Choose another path with -d."
         if ours:

@@ -39,6 +39,9 @@ CREATE TABLE runs (
     finish_order INTEGER,                     -- rises each time a run ends
     executions INTEGER NOT NULL DEFAULT 0,    -- workflows started for it, over all attempts
     first_attempt INTEGER NOT NULL DEFAULT 0, -- the journal before this attempt is ignored
+    fresh_at REAL NOT NULL DEFAULT 0,         -- and so are decisions before this time
+    clock_origin REAL,                        -- what the task's clock reads before its first step
+    submitted INTEGER NOT NULL DEFAULT 0,     -- a batch workflow has it and has not finished it
     suspect INTEGER NOT NULL DEFAULT 0,       -- it may have had side effects that are not on record
     config_digest TEXT NOT NULL,
     waiting TEXT,                             -- JSON list of what it needs from outside
@@ -53,9 +56,11 @@ CREATE TABLE runs (
 -- Covers summaries, which would otherwise read every config and output.
 CREATE INDEX runs_summary ON runs (
     status, variant, sample_id, epoch, failure_kind, attempt, reward, input_tokens, output_tokens, cost,
-    model_calls, tool_calls, saved_calls, saved_tokens, saved_cost, started_at, finished_at, run_id
+    model_calls, tool_calls, saved_calls, saved_tokens, saved_cost, started_at, finished_at, run_id, forked_from
 );
 CREATE INDEX runs_finished ON runs (finish_order) WHERE finish_order IS NOT NULL;
+CREATE INDEX runs_submitted ON runs (position) WHERE submitted;
+CREATE INDEX runs_dependent ON runs (position) WHERE depends_on != '[]';
 CREATE INDEX runs_waiting ON runs (position) WHERE waiting IS NOT NULL;
 
 CREATE TABLE attempts (
@@ -135,6 +140,7 @@ CREATE TABLE decisions (
     target TEXT NOT NULL,
     decided_by TEXT NOT NULL,
     decided_at REAL NOT NULL,
+    settled INTEGER NOT NULL,                 -- 0 for a cancel that has yet to take effect
     body TEXT NOT NULL
 );
 CREATE INDEX decisions_by_run ON decisions (run_id);

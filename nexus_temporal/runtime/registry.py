@@ -17,6 +17,11 @@ def register(kind: Kind, name: str, obj: Any) -> None:
     _entries.setdefault(kind, {}).setdefault(name, {})[obj.__module__] = obj
 
 
+def modules() -> set[str]:
+    """Those that have registered anything."""
+    return {module for names in _entries.values() for by_module in names.values() for module in by_module}
+
+
 def find(kind: Kind, name: str, imports: Sequence[str] = ()) -> Any:
     """Look up a registered name or `module:function`. `imports` decide between equal names."""
     entries = _entries.get(kind, {})

@@ -149,12 +149,12 @@ def test_equal_names_are_decided_by_imports_and_users_win_over_built_ins(monkeyp
         return made
 
     monkeypatch.setattr(registry, "_entries", {})
-    built_in, _, mine = define("nexus_temporal.sandbox"), define("mine"), define("mine")
+    built_in, _, mine = define("nexus_temporal.sandboxing"), define("mine"), define("mine")
     assert registry.find("provider", "twin") is mine
     theirs = define("theirs")
     monkeypatch.setitem(sys.modules, "facade", types.SimpleNamespace(twin=theirs))
     assert registry.find("provider", "twin", ["mine"]) is mine
     assert registry.find("provider", "twin", ["facade"]) is theirs
-    assert registry.find("provider", "nexus_temporal.sandbox:twin") is built_in
+    assert registry.find("provider", "nexus_temporal.sandboxing:twin") is built_in
     with pytest.raises(InputError, match="mine:twin or theirs:twin"):
         registry.find("provider", "twin")

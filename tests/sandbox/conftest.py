@@ -6,7 +6,7 @@ import pytest
 
 from nexus_temporal.blobs import open_store
 from nexus_temporal.config.models import ProviderConfig
-from nexus_temporal.sandbox.pool import SandboxPool
+from nexus_temporal.sandboxing.pool import SandboxPool
 
 needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
 

@@ -5,19 +5,19 @@ import sys
 import pytest
 
 from nexus_temporal.blobs import MissingBlobError
-from nexus_temporal.sandbox import pool as pool_module
-from nexus_temporal.sandbox.access import sandbox
-from nexus_temporal.sandbox.pool import SandboxPool
-from nexus_temporal.sandbox.protocol import SandboxError
-from nexus_temporal.sandbox.tools import bash, read_file, write_file
+from nexus_temporal.sandboxing import pool as pool_module
+from nexus_temporal.sandboxing.access import sandbox
+from nexus_temporal.sandboxing.pool import SandboxPool
+from nexus_temporal.sandboxing.protocol import SandboxError
+from nexus_temporal.sandboxing.tools import bash, read_file, write_file
 from tests.sandbox.conftest import BUBBLEWRAP, LOCAL, Run, running
 
 WORKER = """
 import asyncio, pathlib, sys, uvloop
 from nexus_temporal.blobs import open_store
 from nexus_temporal.config.models import ProviderConfig
-from nexus_temporal.sandbox.access import sandbox
-from nexus_temporal.sandbox.pool import SandboxPool
+from nexus_temporal.sandboxing.access import sandbox
+from nexus_temporal.sandboxing.pool import SandboxPool
 
 async def main(folder, name, workspace, command):
     pool = SandboxPool(pathlib.Path(folder, "sandboxes"), open_store(folder + "/blobs"))

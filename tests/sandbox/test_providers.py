@@ -3,11 +3,11 @@ import pytest
 from nexus_temporal.agents.tool import tool
 from nexus_temporal.config.models import ProviderConfig
 from nexus_temporal.errors import InputError
-from nexus_temporal.sandbox.access import sandbox_exec
-from nexus_temporal.sandbox.mirror import FolderMirror
-from nexus_temporal.sandbox.protocol import ExecResult
-from nexus_temporal.sandbox.providers import check, check_installed, runtime_provider
-from nexus_temporal.sandbox.tools import bash, effects_for, python, read_file, write_file
+from nexus_temporal.sandboxing.access import sandbox_exec
+from nexus_temporal.sandboxing.mirror import FolderMirror
+from nexus_temporal.sandboxing.protocol import ExecResult
+from nexus_temporal.sandboxing.providers import check, check_installed, runtime_provider
+from nexus_temporal.sandboxing.tools import bash, effects_for, python, read_file, write_file
 from tests.sandbox.conftest import BUBBLEWRAP, LOCAL, Run
 
 stopped = []

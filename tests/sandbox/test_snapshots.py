@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nexus_temporal.blobs import open_store
-from nexus_temporal.sandbox import mirror
-from nexus_temporal.sandbox.mirror import CHUNK_BYTES, FolderMirror, delete_tree
-from nexus_temporal.sandbox.protocol import SandboxError, WorkspaceLimitError
-from nexus_temporal.sandbox.snapshots import Entry, ManifestWriter, blobs_of
+from nexus_temporal.sandboxing import mirror
+from nexus_temporal.sandboxing.mirror import CHUNK_BYTES, FolderMirror, delete_tree
+from nexus_temporal.sandboxing.protocol import SandboxError, WorkspaceLimitError
+from nexus_temporal.sandboxing.snapshots import Entry, ManifestWriter, blobs_of
 
 names = st.sampled_from(["a", "b", "-rf", " ", "new\nline", "日本", ".hidden", "*", "x" * 150])
 if os.uname().sysname == "Linux":

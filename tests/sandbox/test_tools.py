@@ -7,10 +7,10 @@ import pytest
 import uvloop
 
 from nexus_temporal.errors import ToolArgumentsError
-from nexus_temporal.sandbox.access import sandbox
-from nexus_temporal.sandbox.pool import SandboxPool
-from nexus_temporal.sandbox.protocol import WorkspaceLimitError
-from nexus_temporal.sandbox.tools import bash, python, read_file, write_file
+from nexus_temporal.sandboxing.access import sandbox
+from nexus_temporal.sandboxing.pool import SandboxPool
+from nexus_temporal.sandboxing.protocol import WorkspaceLimitError
+from nexus_temporal.sandboxing.tools import bash, python, read_file, write_file
 from tests.sandbox.conftest import BUBBLEWRAP, Run, needs_bubblewrap, running
 
 linux_only = pytest.mark.skipif(not Path("/proc/self").exists(), reason="only Linux enforces this")

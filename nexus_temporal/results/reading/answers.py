@@ -10,13 +10,18 @@ from nexus_temporal.terminal import printable
 def with_commands(run: Record, path: Path) -> Record:
     """`run`, with `commands` in each of its waits."""
     for wait in run["waiting"] or ():
+        call = f"--call {_quote(wait['target'][:8])}" if len(run["waiting"]) > 1 else ""
         if wait["kind"] == "approval":
-            wait["commands"] = [command(verb, path, run["run_id"]) for verb in ("approve", "reject")]
+            wait["commands"] = [
+                command(verb, path, run["run_id"], option=call) for verb in ("approve", "reject")
+            ]
         elif wait["kind"] == "event":
             wait["commands"] = [command("signal", path, run["run_id"], wait["name"]) + " [JSON]"]
         else:
             choices = ("--result JSON", "--allow")
-            wait["commands"] = [command("resolve", path, run["run_id"], option=o) for o in choices]
+            wait["commands"] = [
+                command("resolve", path, run["run_id"], option=f"{call} {o}".strip()) for o in choices
+            ]
     return run
 
 

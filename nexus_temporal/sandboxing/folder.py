@@ -12,9 +12,9 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from nexus_temporal.blobs import BlobStore
-from nexus_temporal.sandbox.mirror import FolderMirror, delete_tree
-from nexus_temporal.sandbox.process import run_process, uninterrupted
-from nexus_temporal.sandbox.protocol import MAX_COMMAND_SECONDS, ExecResult, SandboxError
+from nexus_temporal.sandboxing.mirror import FolderMirror, delete_tree
+from nexus_temporal.sandboxing.process import run_process, uninterrupted
+from nexus_temporal.sandboxing.protocol import MAX_COMMAND_SECONDS, ExecResult, SandboxError
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nexus_temporal.blobs import BlobStore, digest_of, in_parallel
-from nexus_temporal.sandbox.protocol import SandboxError, WorkspaceLimitError
-from nexus_temporal.sandbox.snapshots import MANIFEST_START, Entry, ManifestWriter, entries_of
+from nexus_temporal.sandboxing.protocol import SandboxError, WorkspaceLimitError
+from nexus_temporal.sandboxing.snapshots import MANIFEST_START, Entry, ManifestWriter, entries_of
 
 CHUNK_BYTES = 4 * 2**20
 MAX_FILES = 500_000

@@ -7,9 +7,9 @@ from nexus_temporal.agents.tool import tool
 from nexus_temporal.errors import ToolArgumentsError
 from nexus_temporal.jsondata import valid_text
 from nexus_temporal.runtime.executor import current_executor
-from nexus_temporal.sandbox.mirror import MAX_DEPTH
-from nexus_temporal.sandbox.protocol import TOOL_TIMEOUT, ExecResult, SandboxError
-from nexus_temporal.sandbox.visit import Visit, current_visit
+from nexus_temporal.sandboxing.mirror import MAX_DEPTH
+from nexus_temporal.sandboxing.protocol import TOOL_TIMEOUT, ExecResult, SandboxError
+from nexus_temporal.sandboxing.visit import Visit, current_visit
 
 _MAX_COMMAND_BYTES = 120_000  # Linux refuses an argument of 128 KiB
 _NO_SANDBOX = (

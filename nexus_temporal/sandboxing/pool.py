@@ -12,12 +12,12 @@ from typing import Any
 
 from nexus_temporal.blobs import BlobStore
 from nexus_temporal.config.models import ProviderConfig
-from nexus_temporal.sandbox import providers
-from nexus_temporal.sandbox.folder import in_thread
-from nexus_temporal.sandbox.mirror import delete_tree
-from nexus_temporal.sandbox.process import uninterrupted
-from nexus_temporal.sandbox.protocol import RuntimeProvider, SandboxError, WorkspaceLimitError
-from nexus_temporal.sandbox.visit import Visit, current_visit
+from nexus_temporal.sandboxing import providers
+from nexus_temporal.sandboxing.folder import in_thread
+from nexus_temporal.sandboxing.mirror import delete_tree
+from nexus_temporal.sandboxing.process import uninterrupted
+from nexus_temporal.sandboxing.protocol import RuntimeProvider, SandboxError, WorkspaceLimitError
+from nexus_temporal.sandboxing.visit import Visit, current_visit
 
 IDLE_SECONDS = 600.0
 _PREFIX = "sandbox-"

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from nexus_temporal.errors import FrameworkError
 from nexus_temporal.journal.step import Workspace
-from nexus_temporal.sandbox.process import uninterrupted
-from nexus_temporal.sandbox.protocol import RuntimeProvider, SandboxError, WorkspaceLimitError
+from nexus_temporal.sandboxing.process import uninterrupted
+from nexus_temporal.sandboxing.protocol import RuntimeProvider, SandboxError, WorkspaceLimitError
 
 if TYPE_CHECKING:
-    from nexus_temporal.sandbox.pool import Slot
+    from nexus_temporal.sandboxing.pool import Slot
 
 T = TypeVar("T")
 

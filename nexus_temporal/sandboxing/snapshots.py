@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from nexus_temporal.blobs import digest_of
-from nexus_temporal.sandbox.protocol import SandboxError
+from nexus_temporal.sandboxing.protocol import SandboxError
 
 FORMAT_VERSION = 1
 MANIFEST_START = b"\x83\xa7version"  # in MessagePack. No chunk of a file starts this way.

@@ -4,9 +4,9 @@ from nexus_temporal.agents.tool import tool
 from nexus_temporal.config.models import ProviderConfig
 from nexus_temporal.journal.step import Effects
 from nexus_temporal.runtime.executor import ToolSpec
-from nexus_temporal.sandbox import providers
-from nexus_temporal.sandbox.access import sandbox, sandbox_exec
-from nexus_temporal.sandbox.protocol import TOOL_TIMEOUT, ExecResult
+from nexus_temporal.sandboxing import providers
+from nexus_temporal.sandboxing.access import sandbox, sandbox_exec
+from nexus_temporal.sandboxing.protocol import TOOL_TIMEOUT, ExecResult
 
 PAGE_CHARACTERS = 30_000
 

@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from nexus_temporal.config.models import ProviderConfig
 from nexus_temporal.errors import InputError
 from nexus_temporal.runtime import registry
-from nexus_temporal.sandbox.folder import FolderProvider
-from nexus_temporal.sandbox.protocol import RuntimeProvider, SandboxError
+from nexus_temporal.sandboxing.folder import FolderProvider
+from nexus_temporal.sandboxing.protocol import RuntimeProvider, SandboxError
 
 P = TypeVar("P", bound=type[RuntimeProvider])
 

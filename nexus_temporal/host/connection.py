@@ -1,0 +1,71 @@
+"""Connecting to a Temporal server."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes
+from temporalio.envconfig import ClientConfig
+
+from nexus_temporal.blobs import BlobStore, open_store
+from nexus_temporal.cipher import load_key
+from nexus_temporal.errors import InputError
+from nexus_temporal.host.codec import Codec
+from nexus_temporal.workflow.messages import TASK_QUEUE
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A server that others run, and what its workers were given."""
+
+    address: str
+    task_queue: str = TASK_QUEUE
+    blob_store: str | None = None
+    key_file: str | None = None
+    namespace: str | None = None
+
+    def storage(self) -> tuple[BlobStore | None, bytes | None]:
+        return open_storage(self.blob_store, self.key_file)
+
+
+@dataclass(frozen=True)
+class Connection:
+    client: Client
+    task_queue: str
+    store: BlobStore | None
+    is_private: bool = False
+
+
+def open_storage(location: str | None, key_file: str | Path | None) -> tuple[BlobStore | None, bytes | None]:
+    key = load_key(key_file, create=False) if key_file else None
+    return open_store(location, key) if location else None, key
+
+
+def with_codec(
+    converter: DataConverter, store: BlobStore | None, key: bytes | None, *, sealed_only: bool = False
+) -> DataConverter:
+    codec = Codec(store, key, sealed_only=sealed_only, outer=converter.payload_codec)
+    failures = DefaultFailureConverterWithEncodedAttributes if key else converter.failure_converter_class
+    return dataclasses.replace(converter, payload_codec=codec, failure_converter_class=failures)
+
+
+async def connect_to(address: str, namespace: str | None = None, **options: Any) -> Client:
+    """The namespace, TLS and API key come from Temporal's own variables and profiles."""
+    try:
+        settings: Any = ClientConfig.load_client_connect_config() | {"target_host": address}
+        client = await Client.connect(**settings | ({"namespace": namespace} if namespace else {}), **options)
+    except (RuntimeError, ValueError) as error:
+        reason = "connection refused" if "refused" in str(error) else str(error)[:300]
+        raise InputError(
+            f"Cannot reach Temporal at {address} ({reason}). Check --address, or start one with `nexus server`."
+        ) from None
+    return client
+
+
+async def connect(cluster: Cluster) -> Connection:
+    store, key = cluster.storage()
+    converter = with_codec(DataConverter.default, store, key)
+    client = await connect_to(cluster.address, cluster.namespace, data_converter=converter)
+    return Connection(client, cluster.task_queue, store)

@@ -1,0 +1,208 @@
+"""A command's private Temporal and worker, and their state in DB.temporal/.
+
+That state only ever runs ahead of results.db. It is projected and deleted at a clean stop, or by the next
+command after a crash; the runs then go on from their journals. So no old workflow is ever resumed.
+"""
+
+import asyncio
+import contextlib
+import shutil
+import sqlite3
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import timedelta
+from pathlib import Path
+
+from google.protobuf.duration_pb2 import Duration
+from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
+from temporalio.client import Client
+from temporalio.converter import DataConverter
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
+from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import Worker
+
+from nexus_temporal import disk
+from nexus_temporal.blobs import open_store
+from nexus_temporal.cipher import load_key
+from nexus_temporal.errors import StoppedError
+from nexus_temporal.host.connection import Connection, with_codec
+from nexus_temporal.host.effects import EffectLog
+from nexus_temporal.host.exporter import Exporter
+from nexus_temporal.host.server import Server
+from nexus_temporal.host.service import Service, make_worker
+from nexus_temporal.host.submission import find_submission
+from nexus_temporal.results import selection
+from nexus_temporal.results.database import get_metadata, set_metadata, transaction
+from nexus_temporal.sandboxing.mirror import delete_tree
+from nexus_temporal.workflow.messages import TASK_QUEUE
+from nexus_temporal.workflow.site import Site
+
+# Not "default", which deletes histories after a day: a crashed batch may lie for months.
+_NAMESPACE = "nexus"
+_RETENTION = Duration(seconds=3650 * 86400)
+_MAX_CALLS = 20_000
+_GRACE_SECONDS = 0.7  # for calls in flight when we stop
+_SHUTDOWN_SECONDS = 1.0
+_LEAST_FREE_BYTES = 8 * 2**20
+
+Say = Callable[[str], None]
+
+
+class Private:
+    def __init__(self, folder: Path, db: sqlite3.Connection, say: Say) -> None:
+        """`db` is the exporter's connection."""
+        self._folder, self._db, self._say = folder, db, say
+        self._batch_id = get_metadata(db, "batch_id")
+        self._latest = folder / "latest"
+
+    async def recover(self) -> None:
+        """Make results.db whole after a crash, or mark the runs for which that cannot be done."""
+        db, token = self._db, get_metadata(self._db, "executor")
+        batch_id, _, count = (self._latest.read_text() if self._latest.exists() else "").rpartition(" ")
+        is_outdated = batch_id == self._batch_id and int(count) > self._sessions()
+        is_whole = token is None
+        if token and (live := self._folder / token).exists() and not EffectLog(live).is_behind(db):
+            server = Server(live)
+            try:
+                await self._project(await self._connect(server, live), live)
+            finally:
+                server.stop()
+            is_whole = True
+        if is_outdated or not is_whole:
+            with transaction(db):
+                which = "status != 'success'" if is_outdated else "submitted"
+                count = str(max(int(count) if is_outdated else 0, self._sessions()))
+                changed = db.execute(f"UPDATE runs SET suspect = 1 WHERE {which}").rowcount
+                selection.release(db)
+                set_metadata(db, "executor", None)
+                set_metadata(db, "sessions", count)
+            if changed:
+                self._say(
+                    "This results.db may lack steps: it was copied without a clean stop, or is an older copy. "
+                    f"Side effects of its {changed:,} unfinished runs will need `nexus resolve`."
+                )
+        for stale in self._folder.glob("live-*"):
+            stale.rename(stale.with_name(stale.name.replace("live-", "set-aside-")))
+
+    @contextlib.asynccontextmanager
+    async def running(self, site: Site) -> AsyncIterator[tuple[Connection, Service]]:
+        live = self._begin()
+        self._server = Server(live)
+        try:
+            connection = await self._connect(self._server, live)
+            service = Service(site, connection.store, live / "sandboxes", allow_local=True)
+            service.activities.before_and_after_effect = EffectLog(live).write
+            worker = make_worker(connection.client, TASK_QUEUE, service, _MAX_CALLS, timedelta(days=7))
+            async with service.serving(_NAMESPACE, TASK_QUEUE):
+                self._polling = asyncio.create_task(worker.run())
+                try:
+                    yield connection, service
+                finally:
+                    if not self._server.is_running:  # results in flight need somewhere to go
+                        self._server.stop()
+                        self._server = Server(live, self._server.port)
+                        await asyncio.to_thread(self._server.wait_until_up)
+                    await self._wind_down(worker, service)
+                    await _despite_cancels(self._project(connection, live, self._server.stop))
+        finally:
+            self._server.stop()
+
+    async def supervise(self) -> None:
+        """Raises StoppedError when the batch cannot go on."""
+        wal = self._server.database.with_name(f"{self._server.database.name}-wal")
+        while True:
+            await asyncio.sleep(0.5)
+            if not self._server.is_running:
+                raise StoppedError("The embedded Temporal server has died.")
+            if self._polling.done():
+                raise StoppedError(f"The worker has failed: {self._polling.exception()}")
+            if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
+                raise StoppedError(f"The disk that holds {self._folder.parent} is full. Free some space.")
+            with contextlib.suppress(FileNotFoundError):  # the server does not wait for the disk itself
+                await asyncio.to_thread(disk.sync, wal)
+
+    def _sessions(self) -> int:
+        return int(get_metadata(self._db, "sessions") or 0)
+
+    def _begin(self) -> Path:
+        db, live = self._db, self._folder / f"live-{uuid.uuid4().hex[:12]}"
+        live.mkdir(mode=0o700)
+        load_key(live / "key", create=True)
+        EffectLog(live).begin(db)
+        with transaction(db):
+            set_metadata(db, "executor", live.name)
+            set_metadata(db, "sessions", str(self._sessions() + 1))
+            set_metadata(db, "last_submission", None)
+        # A copy of the main file alone must say that it was in use.
+        db.execute("PRAGMA wal_checkpoint(FULL)")
+        draft = live / "latest"
+        draft.write_text(f"{self._batch_id} {self._sessions()}")
+        draft.replace(self._latest)
+        disk.sync(self._folder)
+        return live
+
+    async def _connect(self, server: Server, live: Path) -> Connection:
+        key = load_key(live / "key", create=False)
+        store = open_store(str(live / "blobs"))
+        converter = with_codec(DataConverter.default, store, key, sealed_only=True)
+        await asyncio.to_thread(server.wait_until_up)
+        # What the SDK would log of a server that we stop or restart ourselves is noise.
+        runtime = Runtime(
+            telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")), worker_heartbeat_interval=None
+        )
+        client = await Client.connect(
+            server.address, namespace=_NAMESPACE, data_converter=converter, runtime=runtime
+        )
+        request = RegisterNamespaceRequest(
+            namespace=_NAMESPACE, workflow_execution_retention_period=_RETENTION
+        )
+        try:
+            await client.workflow_service.register_namespace(request, retry=True)
+        except RPCError as error:
+            if error.status != RPCStatusCode.ALREADY_EXISTS:
+                raise
+        return Connection(client, TASK_QUEUE, store, is_private=True)
+
+    async def _wind_down(self, worker: Worker, service: Service) -> None:
+        """Take no more work. Calls in flight get a moment, and a `once` tool all the time that it needs."""
+        running, cancel = service.activities.running, service.site.cancellers
+        stopping = asyncio.create_task(worker.shutdown())
+        deadline, named = time.monotonic() + _GRACE_SECONDS, set[str]()
+        with contextlib.suppress(asyncio.CancelledError):  # a second interrupt
+            while running or (time.monotonic() < deadline and not stopping.done() and not named):
+                for step in list(running.values()) if time.monotonic() > deadline else ():
+                    if step.effects != "once":
+                        cancel[step.id]()
+                    elif step.id not in named:
+                        named.add(step.id)
+                        self._say(
+                            f"Waiting for {step.name} in {step.run_id!r} to return. Ctrl-C again to leave it."
+                        )
+                await asyncio.wait([stopping], timeout=0.02)
+        service.activities.is_closed = True
+        for stop in list(cancel.values()):
+            stop()
+        await _despite_cancels(asyncio.wait([stopping], timeout=_SHUTDOWN_SECONDS))
+
+    async def _project(
+        self, connection: Connection, live: Path, then: Callable[[], None] = lambda: None
+    ) -> None:
+        db = self._db
+        if await find_submission(db, connection.client):
+            await Exporter(db, connection, self._say).catch_up()
+        EffectLog(live).settle(db, connection.store)
+        with transaction(db):
+            selection.release(db)
+            set_metadata(db, "executor", None)
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        then()
+        await asyncio.to_thread(delete_tree, live)
+
+
+async def _despite_cancels(work: Awaitable[object]) -> None:
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+    task.result()

@@ -1,0 +1,124 @@
+"""The embedded Temporal: finding or installing its binary, and running it."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import platformdirs
+
+from nexus_temporal.errors import InputError
+
+VERSION = "1.7.0"
+_OLDEST = (1, 7)
+_START_SECONDS = 60
+_UNLIMITED = 1_000_000
+
+# The defaults protect a shared cluster. Here they only add waits.
+_SETTINGS: dict[str, object] = {
+    "system.enableActivityEagerExecution": "true",
+    "matching.numTaskqueueReadPartitions": 1,
+    "matching.numTaskqueueWritePartitions": 1,
+    "history.transferProcessorMaxPollRPS": 2000,
+    "history.timerProcessorMaxTimeShift": '"50ms"',
+    "history.externalPayloadsEnabled": "false",
+    **dict.fromkeys(("frontend.rps", "frontend.namespaceRPS", "history.rps", "matching.rps"), _UNLIMITED),
+    **{f"{service}.persistenceMaxQPS": _UNLIMITED for service in ("frontend", "history", "matching")},
+}
+# The shell's own child holds the pipe from us, and ends the whole group when we close it or die.
+_WITH_LIFELINE = 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" 3<&- </dev/null'
+
+
+def binary() -> str:
+    home = platformdirs.user_cache_path("nexus-temporal") / f"temporal-{VERSION}"
+    if (installed := home / "bin" / "temporal").exists():
+        return str(installed)
+    if (found := shutil.which("temporal")) and _is_recent(found):
+        return found
+    print(f"Installing Temporal {VERSION} from conda-forge into {home}", file=sys.stderr)
+    home.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
+        # Its own process, because the installer runs an event loop and we may be inside one.
+        command = [sys.executable, "-m", "nexus_temporal.host.install", scratch, VERSION]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            reason = done.stderr.strip().rpartition("\n")[2]
+            raise InputError(
+                f"Cannot install Temporal ({reason}). Put `temporal` {VERSION} or later on PATH."
+            )
+        with contextlib.suppress(OSError):  # another command has just installed it
+            Path(scratch, "prefix").rename(home)
+    return str(installed)
+
+
+def _is_recent(program: str) -> bool:
+    found = re.search(
+        r"(\d+)\.(\d+)", subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    )
+    return found is not None and tuple(map(int, found.groups())) >= _OLDEST
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def check_free(*ports: int) -> None:
+    for port in ports:
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            raise InputError(f"Port {port} is in use. Choose another.") from None
+
+
+class Server:
+    """Starts at once, and dies with this process."""
+
+    def __init__(
+        self, folder: Path, port: int | None = None, ui_port: int | None = None, *, fsync: bool = False
+    ):
+        self.port = port or free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.database = folder / "temporal.db"
+        self._log = folder / "server.log"
+        command = [binary(), "server", "start-dev", "--ip", "127.0.0.1", "--port", str(self.port)]
+        command += ["--ui-port", str(ui_port)] if ui_port else ["--headless"]
+        command += ["--db-filename", str(self.database), "--log-level", "error", "--disable-config-file"]
+        for pragma in ("journal_mode=WAL", f"synchronous={'FULL' if fsync else 'NORMAL'}"):
+            command += ["--sqlite-pragma", pragma]
+        for name, value in _SETTINGS.items():
+            command += ["--dynamic-config-value", f"{name}={value}"]
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                ["sh", "-c", _WITH_LIFELINE, "sh", *command],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env={"PATH": os.environ.get("PATH", ""), "HOME": str(folder)},
+                start_new_session=True,  # Ctrl-C is for us, and we still need the server then
+            )
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def wait_until_up(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while self.is_running and time.monotonic() < deadline:
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port), timeout=1):
+                return
+            time.sleep(0.01)
+        last_words = self._log.read_text(errors="replace").strip()[-600:]
+        raise InputError(f"The embedded Temporal did not start: {last_words}")
+
+    def stop(self) -> None:
+        """Its database is safe against a kill, and a graceful stop takes seconds."""
+        if self.is_running:
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.communicate()

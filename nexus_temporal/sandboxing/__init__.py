@@ -1,0 +1,1 @@
+"""A run's sandbox and the snapshots of its files."""
