@@ -10,7 +10,7 @@ from nexus_temporal.journal.transcript import Delta
 Status = Literal["success", "failed", "timeout", "cancelled"]
 
 
-class Trace(Struct, array_like=True, tag="trace"):
+class Trace(Struct, tag="trace"):
     seq: int
     span: str
     parent: str | None
@@ -19,13 +19,13 @@ class Trace(Struct, array_like=True, tag="trace"):
     time: float
 
 
-class Log(Struct, array_like=True, tag="log"):
+class Log(Struct, tag="log"):
     seq: int
     content: str
     time: float
 
 
-class Used(Struct, array_like=True, tag="used"):
+class Used(Struct, tag="used"):
     """The task has seen this step's result."""
 
     seq: int
@@ -35,7 +35,7 @@ class Used(Struct, array_like=True, tag="used"):
     has_logs: bool
 
 
-class Withdrawn(Struct, array_like=True, tag="withdrawn"):
+class Withdrawn(Struct, tag="withdrawn"):
     """A wait was given up before its end."""
 
     step_id: str

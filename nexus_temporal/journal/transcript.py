@@ -12,7 +12,7 @@ _THREADS_KEPT = 64
 _PAGE_BYTES = 200_000
 
 
-class Delta(Struct, array_like=True, tag="delta"):
+class Delta(Struct, tag="delta"):
     """Messages, each with the digest of the transcript up to it, that follow the transcript `base`."""
 
     base: str

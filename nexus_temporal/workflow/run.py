@@ -29,6 +29,7 @@ from nexus_temporal.workflow.site import this_site
 
 # Long enough to replay a full history, and short enough for a dead worker's runs to move on.
 TASK_TIMEOUT = timedelta(seconds=20)
+_ABSENT = pack({})
 
 
 # Any exception fails the workflow, non-determinism too, where Temporal's default would retry for ever.
@@ -42,15 +43,15 @@ class NexusRun:
         self._cancel: str | None = None
 
     @workflow.run
-    async def run(
-        self, run_input: RawValue, ticket: RawValue | None = None, given: RawValue | None = None
-    ) -> RawValue:
+    async def run(self, run_input: RawValue, ticket: RawValue = _ABSENT, given: RawValue = _ABSENT) -> RawValue:
         own_id = workflow.info().workflow_id
-        self._ticket = unpack(ticket, Ticket) if ticket else Ticket(own_id, own_id)
-        self._given = unpack(given, Given) if given else Given()
+        self._ticket = Ticket(own_id, own_id) if ticket is _ABSENT else unpack(ticket, Ticket)
+        self._given = unpack(given, Given)
+        if not isinstance(run_input, RawValue):  # the SDK ignores the annotations when arguments are left out
+            run_input = pack(plain(run_input))
         self._is_alone = self._ticket.batch_id == own_id
         self._backend = TemporalBackend(this_site(), self._ticket)
-        work = asyncio.create_task(self._execute(run_input, is_resolved=ticket is not None))
+        work = asyncio.create_task(self._execute(run_input, is_resolved=ticket is not _ABSENT))
         await to_its_end(work, lambda: self._stop("cancelled"))
         config, ended = work.result()
         if ended is None and self._execution and self._execution.flights.paused is None:
