@@ -69,8 +69,9 @@ def test_a_real_batch_is_inspected_exported_and_viewed(tmp_path):
 
     with subprocess.Popen([NEXUS, "view"], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as view:
         try:
-            with closing(http.client.HTTPConnection(urlsplit(view.stdout.readline()).netloc)) as connection:
-                connection.request("GET", "/api/run?run=right")
+            url = urlsplit(view.stdout.readline().strip())
+            with closing(http.client.HTTPConnection(url.netloc)) as connection:
+                connection.request("GET", f"{url.path}api/run?run=right")
                 assert json.load(connection.getresponse()) == run
         finally:
             view.terminate()

@@ -43,9 +43,9 @@ def page(browser, server):
         assert not problems
 
 
-def request(server, path, method="GET", **headers):
+def request(server, path, method="GET", prefix=None, **headers):
     connection = http.client.HTTPConnection(*server.server_address)
-    connection.request(method, path, headers=headers)
+    connection.request(method, (server.prefix if prefix is None else prefix) + path, headers=headers)
     with connection.getresponse() as response:
         return response
 
@@ -55,6 +55,8 @@ def test_the_server_only_reads_and_only_for_this_machine(server):
     assert "default-src 'none'" in request(server, "/").headers["Content-Security-Policy"]
     assert request(server, "/api/summary", Host="localhost:9000").status == 200
     assert request(server, "/api/summary", Host="localhost.example").status == 403
+    assert request(server, "/api/summary", prefix="").status == 403
+    assert request(server, "/api/summary", prefix="/" + "x" * 16).status == 403
     assert request(server, "/api/runs", "POST").status == 501
     assert request(server, "/../server.py").status == 404
 

@@ -1,5 +1,6 @@
 """Serves the page and its data on loopback. It answers GET alone."""
 
+import secrets
 import socketserver
 import time
 from contextlib import suppress
@@ -45,7 +46,9 @@ class ViewServer(socketserver.ThreadingTCPServer):
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise InputError(f"Port {port} cannot be used: {error.strerror}. Give --port another.") from None
-        self.url = f"http://127.0.0.1:{self.server_address[1]}/"
+        # Any user of this machine can reach the port, so the address itself is the password.
+        self.prefix = f"/{secrets.token_urlsafe(12)}"
+        self.url = f"http://127.0.0.1:{self.server_address[1]}{self.prefix}/"
 
     def version(self) -> str:
         """Changes whenever the batch does.
@@ -64,10 +67,12 @@ class _Handler(BaseHTTPRequestHandler):
     server: ViewServer
 
     def do_GET(self) -> None:
-        route, _, query = self.path.partition("?")
+        prefix, path = self.path[: len(self.server.prefix)], self.path[len(self.server.prefix) :]
+        route, _, query = path.partition("?")
         # Any other name is a web page that has pointed its own domain here. A tunnel may change the port.
-        if self.headers.get("Host", "").partition(":")[0].lower() not in ("127.0.0.1", "localhost"):
-            self._json(HTTPStatus.FORBIDDEN, {"error": f"Open {self.server.url}"})
+        is_ours = self.headers.get("Host", "").partition(":")[0].lower() in ("127.0.0.1", "localhost")
+        if not (is_ours and secrets.compare_digest(prefix.encode(), self.server.prefix.encode())):
+            self._json(HTTPStatus.FORBIDDEN, {"error": "Open the address that `nexus view` printed."})
         elif asset := self.server.assets.get("/index.html" if route == "/" else route):
             self._send(HTTPStatus.OK, _TYPES[asset.name.rpartition(".")[2]], asset.read_bytes())
         else:
