@@ -59,8 +59,8 @@ class Private:
     async def recover(self) -> None:
         """Make results.db whole after a crash, or mark the runs for which that cannot be done."""
         db, token = self._db, get_metadata(self._db, "executor")
-        batch_id, _, count = (self._latest.read_text() if self._latest.exists() else "").rpartition(" ")
-        is_outdated = batch_id == self._batch_id and int(count) > self._sessions()
+        batch_id, _, latest = (self._latest.read_text() if self._latest.exists() else "").rpartition(" ")
+        is_outdated = batch_id == self._batch_id and latest not in self._sessions()
         is_whole = token is None
         if token and (live := self._folder / token).exists() and not EffectLog(live).is_behind(db):
             server = Server(live)
@@ -71,16 +71,15 @@ class Private:
             is_whole = True
         if is_outdated or not is_whole:
             with transaction(db):
-                which = "status != 'success'" if is_outdated else "submitted"
-                count = str(max(int(count) if is_outdated else 0, self._sessions()))
-                changed = db.execute(f"UPDATE runs SET suspect = 1 WHERE {which}").rowcount
+                changed = db.execute("UPDATE runs SET suspect = 1 WHERE status != 'success'").rowcount
                 selection.release(db)
                 set_metadata(db, "executor", None)
-                set_metadata(db, "sessions", count)
+                if is_outdated:
+                    self._add_session(latest)
             if changed:
                 self._say(
-                    "This results.db may lack steps: it was copied without a clean stop, or is an older copy. "
-                    f"Side effects of its {changed:,} unfinished runs will need `nexus resolve`."
+                    "This results.db may lack steps: it was copied without a clean stop, or is an older "
+                    f"copy. Side effects of its {changed:,} unfinished runs will need `nexus resolve`."
                 )
         for stale in self._folder.glob("live-*"):
             stale.rename(stale.with_name(stale.name.replace("live-", "set-aside-")))
@@ -122,8 +121,12 @@ class Private:
             with contextlib.suppress(FileNotFoundError):  # the server does not wait for the disk itself
                 await asyncio.to_thread(disk.sync, wal)
 
-    def _sessions(self) -> int:
-        return int(get_metadata(self._db, "sessions") or 0)
+    def _sessions(self) -> list[str]:
+        """By name and not by count, since two copies of a file may each have gone on."""
+        return (get_metadata(self._db, "sessions") or "").split()
+
+    def _add_session(self, name: str) -> None:
+        set_metadata(self._db, "sessions", " ".join([*self._sessions(), name]))
 
     def _begin(self) -> Path:
         db, live = self._db, self._folder / f"live-{uuid.uuid4().hex[:12]}"
@@ -132,12 +135,12 @@ class Private:
         EffectLog(live).begin(db)
         with transaction(db):
             set_metadata(db, "executor", live.name)
-            set_metadata(db, "sessions", str(self._sessions() + 1))
+            self._add_session(live.name)
             set_metadata(db, "last_submission", None)
         # A copy of the main file alone must say that it was in use.
         db.execute("PRAGMA wal_checkpoint(FULL)")
         draft = live / "latest"
-        draft.write_text(f"{self._batch_id} {self._sessions()}")
+        draft.write_text(f"{self._batch_id} {live.name}")
         draft.replace(self._latest)
         disk.sync(self._folder)
         return live

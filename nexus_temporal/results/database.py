@@ -7,7 +7,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from nexus_temporal.errors import InputError
+from nexus_temporal.results import lineage
 from nexus_temporal.results.schema import APPLICATION_ID, CURRENT_VERSION, VERSIONS
+
+_NOT_OURS = "is not a nexus-temporal results.db. Choose another path with -d."
 
 
 def open_for_reading(path: Path) -> sqlite3.Connection:
@@ -42,9 +45,17 @@ def open_for_writing(path: Path, *, create: bool = False) -> sqlite3.Connection:
 
 def _connect(path: Path) -> sqlite3.Connection:
     try:
-        db = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+        if path.is_file():
+            if lineage.header(path.resolve()).is_foreign:  # even reading it would fold its log into it
+                raise InputError(f"{path} {_NOT_OURS}")
+            lineage.set_aside_stale_log(path.resolve())
+        db = sqlite3.connect(
+            path, timeout=60, isolation_level=None, check_same_thread=False, factory=lineage.StampingConnection
+        )
     except sqlite3.OperationalError as error:
         raise InputError(f"{path}: {error}. Check that its folder exists and can be written.") from None
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"{path} cannot be read as a results.db ({error}).") from None
     db.row_factory = sqlite3.Row
     return db
 
@@ -58,7 +69,7 @@ def _version(db: sqlite3.Connection, path: Path) -> int:
         version = get_metadata(db, "schema_version") if ours else None
         if version in [str(number) for number in VERSIONS]:
             return int(version or 0)
-        problem = "is not a nexus-temporal results.db. Choose another path with -d."
+        problem = _NOT_OURS
         if ours:
             problem = (
                 f"has schema version {version}, and this release reads up to {CURRENT_VERSION}. Upgrade."
@@ -74,6 +85,7 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
     db.execute("BEGIN IMMEDIATE")
     with db:
         yield
+        db.commit()  # the connection's own, which `with` would bypass
 
 
 def get_metadata(db: sqlite3.Connection, key: str) -> str | None:
@@ -83,7 +95,10 @@ def get_metadata(db: sqlite3.Connection, key: str) -> str | None:
 
 
 def set_metadata(db: sqlite3.Connection, key: str, value: str | None) -> None:
-    if value is None:
+    if not db.in_transaction:
+        with transaction(db):
+            set_metadata(db, key, value)
+    elif value is None:
         db.execute("DELETE FROM metadata WHERE key = ?", (key,))
     else:
         db.execute("REPLACE INTO metadata VALUES (?, ?)", (key, value))
