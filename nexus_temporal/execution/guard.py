@@ -13,7 +13,7 @@ import random
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -59,6 +59,7 @@ _REFUSED = {
 _IN_A_TOOL = "Move that into a @tool and await it."
 # Loading code and constant data is not the task's own I/O, and happens only the first time.
 _LOADERS = ("importlib", "zipimport", "linecache", "zoneinfo", "sysconfig")
+_PATH_HELPERS = (__name__, "genericpath", "pathlib")
 _LOOP_IO = {
     **dict.fromkeys(("getaddrinfo", "create_connection", "create_unix_connection"), "used the network"),
     **dict.fromkeys(("create_server", "sock_connect"), "used the network"),
@@ -67,11 +68,14 @@ _LOOP_IO = {
 }
 
 
+def _callers() -> Iterator[str]:
+    return (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+
+
 def _is_exempt() -> bool:
     if in_watcher.get():  # it cannot change the run
         return True
-    names = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
-    return any(name.startswith(_LOADERS) for name in names)
+    return any(name.startswith(_LOADERS) for name in _callers())
 
 
 def refuse(world: World, action: str, fix: str = _IN_A_TOOL) -> None:
@@ -104,6 +108,7 @@ class StandIn:
 
 
 _stand_ins: dict[int, StandIn] = {}
+_covered: set[str] = set()
 
 
 def _replace(module: Any, name: str, in_run: Callable[..., Any], *, has_state: bool = False) -> None:
@@ -152,6 +157,22 @@ def _replace_clocks() -> None:
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(datetime.datetime))
 
 
+def _refuse_stat() -> None:
+    """It has no audit event. Libraries look at files to describe code, so only a task's own look counts."""
+    stat = os.stat
+
+    def in_run(world: World, path: Any, **options: Any) -> os.stat_result:
+        caller = next(name for name in _callers() if not name.startswith(_PATH_HELPERS))
+        if caller in _covered:
+            refuse(world, f"used a file ({path})")
+        return stat(path, **options)
+
+    _replace(os, "stat", in_run, has_state=True)
+    for functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        if stat in functions:
+            functions.add(os.stat)
+
+
 def _refuse_on_loops() -> None:
     """A workflow's loop inherits these methods, which would raise a bare NotImplementedError."""
 
@@ -171,6 +192,7 @@ def _refuse_on_loops() -> None:
 def install() -> None:
     sys.addaudithook(_audit)
     _refuse_on_loops()
+    _refuse_stat()
     _replace_clocks()
     _replace_generator(random, "chance")
     for module, name in ((os, "urandom"), (random, "_urandom")):
@@ -194,6 +216,7 @@ def cover(modules: Iterable[str]) -> None:
     if "numpy" in sys.modules:
         _install_for_numpy()
     for module in filter(None, map(sys.modules.get, modules)):
+        _covered.add(module.__name__)
         names = vars(module)
         names.update(
             {name: _stand_ins[id(value)] for name, value in names.items() if id(value) in _stand_ins}

@@ -35,7 +35,7 @@ def load(modules: Iterable[str]) -> None:
             importlib.import_module(module)
         except InputError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
                 raise MissingModuleError(
                     f"there is no module {module!r} beside the config or in the current folder. "

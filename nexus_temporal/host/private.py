@@ -16,7 +16,6 @@ from pathlib import Path
 
 from google.protobuf.duration_pb2 import Duration
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
-from temporalio.client import Client
 from temporalio.converter import DataConverter
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
@@ -101,7 +100,7 @@ class Private:
                     if not self._server.is_running:  # results in flight need somewhere to go
                         self._server.stop()
                         self._server = Server(live, self._server.port)
-                        await asyncio.to_thread(self._server.wait_until_up)
+                        await self._server.connect(runtime=connection.client.service_client.config.runtime)
                     await self._wind_down(worker, service)
                     await _despite_cancels(self._project(connection, live, self._server.stop))
         finally:
@@ -149,14 +148,11 @@ class Private:
         key = load_key(live / "key", create=False)
         store = open_store(str(live / "blobs"))
         converter = with_codec(DataConverter.default, store, key, sealed_only=True)
-        await asyncio.to_thread(server.wait_until_up)
         # What the SDK would log of a server that we stop or restart ourselves is noise.
         runtime = Runtime(
             telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")), worker_heartbeat_interval=None
         )
-        client = await Client.connect(
-            server.address, namespace=_NAMESPACE, data_converter=converter, runtime=runtime
-        )
+        client = await server.connect(namespace=_NAMESPACE, data_converter=converter, runtime=runtime)
         request = RegisterNamespaceRequest(
             namespace=_NAMESPACE, workflow_execution_retention_period=_RETENTION
         )
@@ -176,13 +172,13 @@ class Private:
             while running or (time.monotonic() < deadline and not stopping.done() and not named):
                 for step in list(running.values()) if time.monotonic() > deadline else ():
                     if step.effects != "once":
-                        cancel[step.id]()
+                        cancel.get(step.id, lambda: None)()
                     elif step.id not in named:
                         named.add(step.id)
                         self._say(
                             f"Waiting for {step.name} in {step.run_id!r} to return. Ctrl-C again to leave it."
                         )
-                await asyncio.wait([stopping], timeout=0.02)
+                await asyncio.sleep(0.02)
         service.activities.is_closed = True
         for stop in list(cancel.values()):
             stop()

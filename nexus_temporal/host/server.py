@@ -1,5 +1,6 @@
 """The embedded Temporal: finding or installing its binary, and running it."""
 
+import asyncio
 import contextlib
 import os
 import re
@@ -10,11 +11,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import platformdirs
 
-from nexus_temporal.errors import InputError
+from nexus_temporal.errors import InputError, StoppedError
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
 
 VERSION = "1.7.0"
 _OLDEST = (1, 7)
@@ -109,13 +115,30 @@ class Server:
         return self._process.poll() is None
 
     def wait_until_up(self) -> None:
+        """Until it announces itself, which is a second after it first answers."""
+        for _ in self._while_starting():
+            if b"Server:" in self._log.read_bytes():
+                return
+            time.sleep(0.02)
+
+    async def connect(self, **options: Any) -> "Client":
+        """As soon as it answers."""
+        from temporalio.client import Client
+
+        tries = self._while_starting()
+        while True:
+            next(tries)
+            with contextlib.suppress(OSError, RuntimeError):  # not listening, or not healthy yet
+                socket.create_connection(("127.0.0.1", self.port), timeout=1).close()
+                return await Client.connect(self.address, **options)
+            await asyncio.sleep(0.02)
+
+    def _while_starting(self) -> Iterator[None]:
         deadline = time.monotonic() + _START_SECONDS
         while self.is_running and time.monotonic() < deadline:
-            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port), timeout=1):
-                return
-            time.sleep(0.01)
+            yield
         last_words = self._log.read_text(errors="replace").strip()[-600:]
-        raise InputError(f"The embedded Temporal did not start: {last_words}")
+        raise StoppedError(f"The embedded Temporal did not start: {last_words}")
 
     def stop(self) -> None:
         """Its database is safe against a kill, and a graceful stop takes seconds."""
