@@ -93,13 +93,19 @@ class Engine:
         if cache := self.config.cache_config:
             fork = self.info.run_id if self._ledger.ticket.forked_from else None
             details.cache_file = cache.file_path
-            details.cache_key = self._nth("cache", draft.input, self.info.epoch, fork)
+            details.cache_key = self._nth("cache", settings.base_url, draft.input, self.info.epoch, fork)
 
         def call() -> Call:
             details.client = settings.model_dump(exclude={"request_args"}, exclude_defaults=True)
             return Call(draft, settings.max_retries, model=details)
 
-        step = await self._step(branch, draft, call, on_token)
+        earlier_expiry = self._ledger.last_expiry
+        try:
+            step = await self._step(branch, draft, call, on_token)
+        except asyncio.CancelledError:
+            if self._ledger.last_expiry is not earlier_expiry:
+                self._ledger.check_expiry(draft)
+            raise
         self.transcripts.keep(head, step.id)
         self.transcripts.keep(thread, step.id)
         completion = self._result(draft, step)
