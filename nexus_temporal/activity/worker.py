@@ -7,14 +7,16 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from temporalio import activity
 from temporalio.client import WorkflowFailureError
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
+from nexus_temporal.activity.failing import failing
 from nexus_temporal.activity.model import Models
 from nexus_temporal.activity.outcome import Try, TryAgain
 from nexus_temporal.activity.tool import run_tool
@@ -36,6 +38,8 @@ logger = logging.getLogger(__name__)
 
 _BEATS_A_TIMEOUT = 5
 _LONG_POLLS = 500  # a server allows 1,200 for a namespace
+# The SDK logs any other failure with a traceback.
+_expected = partial(ApplicationError, category=ApplicationErrorCategory.BENIGN)
 
 
 class Activities:
@@ -49,7 +53,7 @@ class Activities:
         self._beating: dict[object, tuple[float, contextvars.Context]] = {}
 
     def all(self) -> list[Callable[..., Any]]:
-        return [self.model, self.tool, self.note, self.load, self.recall, self.watch]
+        return [self.model, self.tool, self.note, self.load, self.recall, self.watch, failing]
 
     @activity.defn(name=messages.MODEL)
     async def model(self, packed: RawValue) -> RawValue:
@@ -98,12 +102,12 @@ class Activities:
         except TryAgain as again:
             self.retrying[step.id] = (time.monotonic() + again.delay, str(again))
             logger.info("Trying %s of %s again in %.1f s: %s", step.name, step.run_id, again.delay, again)
-            raise ApplicationError(str(again), next_retry_delay=timedelta(seconds=again.delay)) from None
+            raise _expected(str(again), next_retry_delay=timedelta(seconds=again.delay)) from None
         except EndpointRefusedError as error:
-            raise ApplicationError(error.message, type=type(error).__name__, non_retryable=True) from None
+            raise _expected(error.message, type=type(error).__name__, non_retryable=True) from None
         except asyncio.CancelledError:
             # Reported as a failure, so that "cancelled" always means that no worker began it.
-            raise ApplicationError("it was stopped", non_retryable=step.id in site.cancelled) from None
+            raise _expected("it was stopped", non_retryable=step.id in site.cancelled) from None
         finally:
             self.running.pop(step.id, None)
             site.cancellers.pop(step.id, None)
@@ -156,7 +160,7 @@ class Activities:
             with self._heartbeats():
                 await asyncio.wait([reports, shutdown], return_when=asyncio.FIRST_COMPLETED)
             if not reports.done():
-                raise ApplicationError("the worker is shutting down")
+                raise _expected("the worker is shutting down")
             reports.result()
         finally:
             shutdown.cancel()

@@ -92,6 +92,9 @@ def sync(**options: Any) -> int:
 )
 def server(port: int, ui_port: int, data: Path) -> int:
     """Run Temporal and its web UI on loopback, in the foreground. It has no authentication."""
+    import asyncio
+
+    from nexus_temporal.host.connection import keep_histories
     from nexus_temporal.host.server import Server, check_free
 
     check_free(port, ui_port)
@@ -100,6 +103,7 @@ def server(port: int, ui_port: int, data: Path) -> int:
     running = Server(data, port, ui_port, fsync=True)
     try:
         running.wait_until_up()
+        asyncio.run(keep_histories(running.address))
         _say(f"Temporal is at {running.address}, and its web UI at http://127.0.0.1:{ui_port}.")
         while running.is_running:
             time.sleep(0.5)

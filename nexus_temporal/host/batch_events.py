@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
 import msgspec
 from temporalio.api.common.v1 import Payload
@@ -13,7 +14,7 @@ from nexus_temporal.errors import InputError
 from nexus_temporal.host.cursors import Cursor, seconds
 from nexus_temporal.journal.calls import Ticket
 from nexus_temporal.results import recorder
-from nexus_temporal.results.adoption import adopt_items, adopt_plan, is_adopted
+from nexus_temporal.results.adoption import adopt_items, adopt_plan, is_adopted, lose
 from nexus_temporal.results.database import set_metadata
 from nexus_temporal.workflow import messages
 from nexus_temporal.workflow.history import History, marker_result
@@ -29,6 +30,7 @@ class BatchEvents:
     ) -> None:
         self.failure: str | None = None
         self.started: set[str] = set()  # workflows whose Temporal run id has just become known
+        self.after_gaps: set[str] = set()  # Temporal runs of the batch whose predecessors are gone
         self._db, self._history, self._store, self._say = db, history, store, say
 
     async def meaning(self, event: HistoryEvent, cursors: dict[str, Cursor]) -> list[Write]:
@@ -57,6 +59,9 @@ class BatchEvents:
                 return []
         elif name == "marker_recorded":
             return [write for payload in marker_result(event) for write in await self._notes(payload, event)]
+        elif name == "workflow_execution_started" and details.original_execution_run_id in self.after_gaps:
+            plan = await self._history.read(details.input.payloads[0], Plan)
+            return self._after_gap(plan, cursors, seconds(event))
         elif name == "workflow_execution_started" and not details.continued_execution_run_id:
             return await self._submission(details, seconds(event))
         elif name == "workflow_execution_completed":
@@ -67,9 +72,8 @@ class BatchEvents:
         elif name in ("workflow_execution_failed", "workflow_execution_terminated"):
             self.failure = await self._history.reason(event)
         elif name == "workflow_task_failed" and details.failure.HasField("application_failure_info"):
-            self._say(
-                f"A worker cannot go on with the batch, and will try again: {await self._history.reason(event)}"
-            )
+            reason = await self._history.reason(event)
+            self._say(f"A worker cannot go on with the batch, and will try again: {reason}")
         return []
 
     async def _signal(self, name: str, payload: Payload, time: float) -> list[Write]:
@@ -98,17 +102,39 @@ class BatchEvents:
             plan = await self._history.read(started.input.payloads[0], Plan)
         except msgspec.DecodeError:  # plain JSON, which the batch notes once it has checked it
             return []
-        if plan.state.pages and self._store is None:
+        return [partial(self._adopt, plan, time)]
+
+    def _adopt(self, plan: Plan, time: float) -> set[str]:
+        """Returns the ids of the runs that the plan has yet to finish."""
+        state, run_ids = plan.state, set[str]()
+        adopt_plan(self._db, plan)
+        first = [*(active.item for active in state.active), *state.items]
+        for items in chain([first], map(self._page, state.pages)):
+            adopt_items(self._db, items, time)
+            run_ids.update(item.ticket.run_id for item in items)
+        return run_ids
+
+    def _page(self, digest: str) -> list[Item]:
+        if self._store is None:
             raise InputError("This batch's items are in a blob store. Give its --blob-store.")
+        return msgspec.json.decode(self._store.get(digest), type=list[Item])
 
-        def adopt() -> None:
-            adopt_plan(self._db, plan)
-            adopt_items(self._db, plan.state.items, time)
-            for digest in plan.state.pages:
-                assert self._store is not None
-                adopt_items(self._db, msgspec.json.decode(self._store.get(digest), type=list[Item]), time)
+    def _after_gap(self, plan: Plan, cursors: dict[str, Cursor], time: float) -> list[Write]:
+        """Go on from the state that the batch carried over. What it had finished before is lost."""
+        db, earlier = self._db, list(cursors)
+        tickets = {active.item.workflow_id(plan.hide_ids): active.item.ticket for active in plan.state.active}
+        for workflow_id, ticket in tickets.items():
+            cursors.setdefault(workflow_id, Cursor(workflow_id, ticket.run_id, ticket.attempt))
 
-        return [adopt]
+        def go_on() -> None:
+            unfinished = self._adopt(plan, time)
+            for (run_id,) in db.execute("SELECT run_id FROM runs WHERE submitted").fetchall():
+                if run_id not in unfinished:
+                    lose(db, run_id)
+            for ticket in tickets.values():
+                recorder.start(db, ticket, time)
+
+        return [*(workflow_id for workflow_id in earlier if workflow_id not in tickets), go_on]
 
     def _cancel_the_rest(self, time: float) -> None:
         for (run_id,) in self._db.execute("SELECT run_id FROM runs WHERE submitted").fetchall():

@@ -50,6 +50,7 @@ class Client:
         self._path, self._cluster, self._middleware = path, cluster, middleware
         self._ready: asyncio.Future[tuple[Batch, Driver]] | None = None
         self._has_work, self._is_idle = asyncio.Event(), asyncio.Event()
+        self._changing = asyncio.Lock()  # held to submit or to cancel
 
     @classmethod
     def connect(
@@ -117,18 +118,19 @@ class Client:
         retry_failed: int = 0,
     ) -> "BatchHandle":
         """Add these items, and execute those that have not succeeded. With none, resume the whole batch."""
-        self._check()
-        batch = self._batch
-        with transaction(batch.db):
-            if batch_config is not None:
-                batch.configure(parse(BatchConfig, plain(batch_config), "batch_config"))
-            given = batch.add(map(prepare, items), Path(sys.path[0]))
-            chosen = selection.choose(batch.db, Selection(only=given or None))
-            batch.prepare_to_run(chosen, given)
-        batch.secrets.save()
-        await self._driver.submit(chosen, retry_failed)
-        self._is_idle.clear()
-        self._has_work.set()
+        async with self._changing:
+            self._check()
+            batch = self._batch
+            with transaction(batch.db):
+                if batch_config is not None:
+                    batch.configure(parse(BatchConfig, plain(batch_config), "batch_config"))
+                given = batch.add(map(prepare, items), Path(sys.path[0]))
+                chosen = selection.choose(batch.db, Selection(only=given or None))
+                batch.prepare_to_run(chosen, given)
+            batch.secrets.save()
+            await self._driver.submit(chosen, retry_failed)
+            self._is_idle.clear()
+            self._has_work.set()
         return BatchHandle(self, given or [row[0] for row in batch.db.execute("SELECT run_id FROM runs")])
 
     def _check(self) -> None:
@@ -197,14 +199,21 @@ class BatchHandle:
 
     async def cancel(self, run_id: str | None = None) -> None:
         """Cancel one run, or all of this handle's that have not ended."""
-        query = "SELECT run_id FROM runs WHERE status IN ('pending', 'running')"
-        unfinished = [row[0] for row in self._db.execute(query)] if run_id is None else [run_id]
-        mine = set(self.run_ids)
-        if run_id is None and mine.issuperset(unfinished):
-            decisions.cancel(self._db, None)
-        else:
-            for each in filter(mine.__contains__, unfinished) if run_id is None else unfinished:
-                decisions.cancel(self._db, each)
+        client, db = self._client, self._db
+        async with client._changing:
+            client._check()
+            query = "SELECT run_id FROM runs WHERE status IN ('pending', 'running')"
+            unfinished, mine = [row[0] for row in db.execute(query)], set(self.run_ids)
+            if run_id is not None:
+                decisions.cancel(db, run_id)
+            elif mine.issuperset(unfinished):
+                decisions.cancel(db, None)
+                while client._batch.is_running:  # it would take the next submit down with it
+                    await asyncio.sleep(_POLL_SECONDS)
+                    client._check()
+            else:
+                for each in filter(mine.__contains__, unfinished):
+                    decisions.cancel(db, each)
 
 
 class Outputs(Mapping[str, RunOutput]):

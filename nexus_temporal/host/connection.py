@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.duration_pb2 import Duration
+from temporalio.api.namespace.v1 import NamespaceConfig
+from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes
 from temporalio.envconfig import ClientConfig
@@ -14,6 +17,8 @@ from nexus_temporal.cipher import load_key
 from nexus_temporal.errors import InputError
 from nexus_temporal.host.codec import Codec
 from nexus_temporal.workflow.messages import TASK_QUEUE
+
+RETENTION = Duration(seconds=3650 * 86400)  # on a server of our own, where a batch may lie for months
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,8 @@ async def connect_to(address: str, namespace: str | None = None, **options: Any)
     except (RuntimeError, ValueError) as error:
         reason = "connection refused" if "refused" in str(error) else str(error)[:300]
         raise InputError(
-            f"Cannot reach Temporal at {address} ({reason}). Check --address, or start one with `nexus server`."
+            f"Cannot reach Temporal at {address} ({reason}). "
+            "Check --address, or start one with `nexus server`."
         ) from None
     return client
 
@@ -69,3 +75,10 @@ async def connect(cluster: Cluster) -> Connection:
     converter = with_codec(DataConverter.default, store, key)
     client = await connect_to(cluster.address, cluster.namespace, data_converter=converter)
     return Connection(client, cluster.task_queue, store)
+
+
+async def keep_histories(address: str) -> None:
+    """The dev server's default namespace would delete them after a day."""
+    config = NamespaceConfig(workflow_execution_retention_ttl=RETENTION)
+    request = UpdateNamespaceRequest(namespace="default", config=config)
+    await (await Client.connect(address)).workflow_service.update_namespace(request, retry=True)

@@ -53,6 +53,22 @@ async def successor(client: Client, cursor: Cursor, last: HistoryEvent, *, alway
     return ""
 
 
+async def oldest_part(client: Client, history: History, workflow_id: str, first_run_id: str | None) -> str:
+    """The earliest Temporal run of a chain from which its history is whole; empty if none is left."""
+    oldest = ""
+    try:
+        about = await client.get_workflow_handle(workflow_id).describe()
+        run_id = about.run_id if about.raw_info.first_run_id == first_run_id else ""
+        while run_id:
+            started = (await anext(history.pages(workflow_id, run_id)))[0]
+            oldest = run_id
+            run_id = started.workflow_execution_started_event_attributes.continued_execution_run_id
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+    return oldest
+
+
 async def read_on(client: Client, history: History, cursor: Cursor, *, is_alone: bool) -> Reading:
     """Read what is new in a run's workflow, and move the cursor."""
     reading = Reading()

@@ -1,6 +1,7 @@
 """Drives a batch on a server: submits runs, keeps results.db current, and passes decisions on."""
 
 import asyncio
+import contextlib
 import sqlite3
 import time
 from collections.abc import Callable, Coroutine, Sequence
@@ -101,14 +102,15 @@ class Driver:
 
     async def _forward_decisions(self) -> None:
         """Another terminal decides by writing to results.db, and needs no way into a private server."""
-        query = "SELECT rowid, body FROM decisions WHERE rowid > ? ORDER BY rowid"
+        # A settled cancel has taken effect, and must not reach a later submission.
+        query = """SELECT rowid, body FROM decisions
+                   WHERE rowid > ? AND NOT (verdict = 'cancel' AND settled) ORDER BY rowid"""
         while True:
-            for rowid, body in self._db.execute(query, (self._forwarded,)).fetchall():
-                try:
-                    await forward(self._db, self._connection, msgspec.json.decode(body, type=Decision))
-                except RPCError:
-                    break  # the exporter reports an outage
-                self._forwarded = rowid
+            with contextlib.suppress(RPCError):  # the exporter reports an outage
+                async with self._submitting:  # a decision must not overtake its run
+                    for rowid, body in self._db.execute(query, (self._forwarded,)).fetchall():
+                        await forward(self._db, self._connection, msgspec.json.decode(body, type=Decision))
+                        self._forwarded = rowid
             await asyncio.sleep(_DECISION_SECONDS)
 
     async def _watch_for_workers(self) -> None:

@@ -1,4 +1,4 @@
-"""Projects a batch's history into results.db. It commits its cursors with its rows, so it can stop anywhere."""
+"""Projects a batch's history into results.db. Cursors are committed with rows, so it can stop anywhere."""
 
 import asyncio
 import contextlib
@@ -14,10 +14,11 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from nexus_temporal.host.batch_events import BatchEvents
 from nexus_temporal.host.connection import Connection
-from nexus_temporal.host.cursors import Cursor, Reading, is_closing, read_on, successor
+from nexus_temporal.host.cursors import Cursor, Reading, is_closing, oldest_part, read_on, successor
 from nexus_temporal.journal.notes import Began
 from nexus_temporal.results import recorder, selection, workspaces
 from nexus_temporal.results.adoption import adopt_run, lose
+from nexus_temporal.results.database import get_metadata
 from nexus_temporal.workflow.history import History
 
 _ROUND_SECONDS = 0.2
@@ -41,6 +42,7 @@ class Exporter:
         self._events: list[tuple[str, HistoryEvent]] = []
         self._batch_ended = self._is_alone
         self._batch_is_gone = False
+        self._submission = get_metadata(db, "last_submission")
         self._batch_events = BatchEvents(db, self._history, connection.store, say)
         self._reads = asyncio.Semaphore(_READS_AT_ONCE)
 
@@ -77,28 +79,35 @@ class Exporter:
         if self._batch is None:
             return
         place = Cursor(*astuple(self._batch))
-        try:
-            while place.temporal_run_id:
-                last = None
-                async for page in self._history.pages(
-                    place.workflow_id, place.temporal_run_id, follow=follow
-                ):
-                    self._events += [(place.temporal_run_id, e) for e in page if e.event_id > place.event_id]
-                    last = page[-1] if page else last
-                    # A pause lets events gather, where each would otherwise cost the server a call.
-                    is_current = follow and len(page) < 50 and not (last and is_closing(last))
-                    while is_current or len(self._events) > 4 * _ROUND_EVENTS:
-                        is_current = False
-                        await asyncio.sleep(_ROUND_SECONDS / 4)
-                following = await successor(self._connection.client, place, last) if last else ""
-                if following and last and is_closing(last):  # a reset, and so no end
-                    self._events = [entry for entry in self._events if entry[1] != last]
-                self._batch_ended = not following and last is not None and is_closing(last)
-                place.temporal_run_id, place.event_id = following, 0
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-            self._batch_ended = self._batch_is_gone = True
+        while place.temporal_run_id:
+            try:
+                following = await self._read_part(place, follow=follow)
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+                # A long batch outlives the retention of its own first parts.
+                client = self._connection.client
+                following = await oldest_part(client, self._history, place.workflow_id, self._submission)
+                self._batch_events.after_gaps.add(following)
+                self._batch_ended = self._batch_is_gone = not following
+            place.temporal_run_id, place.event_id = following, 0
+
+    async def _read_part(self, place: Cursor, *, follow: bool) -> str:
+        """Returns the Temporal run in which the batch goes on."""
+        last = None
+        async for page in self._history.pages(place.workflow_id, place.temporal_run_id, follow=follow):
+            self._events += [(place.temporal_run_id, e) for e in page if e.event_id > place.event_id]
+            last = page[-1] if page else last
+            # A pause lets events gather, where each would otherwise cost the server a call.
+            is_current = follow and len(page) < 50 and not (last and is_closing(last))
+            while is_current or len(self._events) > 4 * _ROUND_EVENTS:
+                is_current = False
+                await asyncio.sleep(_ROUND_SECONDS / 4)
+        following = await successor(self._connection.client, place, last) if last else ""
+        if following and last and is_closing(last):  # a reset, and so no end
+            self._events = [entry for entry in self._events if entry[1] != last]
+        self._batch_ended = not following and last is not None and is_closing(last)
+        return following
 
     async def _round(self, *, read_all: bool) -> None:
         events, self._events = self._events[:_ROUND_EVENTS], self._events[_ROUND_EVENTS:]

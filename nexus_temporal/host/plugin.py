@@ -14,11 +14,12 @@ from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
 from temporalio.worker import WorkerConfig
 
 from nexus_temporal.config.secrets import Secrets
+from nexus_temporal.errors import InputError
 from nexus_temporal.host import code
 from nexus_temporal.host.connection import connect_to, open_storage, with_codec
 from nexus_temporal.host.service import WORKFLOWS, Service, make_worker, this_process
 from nexus_temporal.runtime.run import Middleware
-from nexus_temporal.workflow.site import Site
+from nexus_temporal.workflow.site import Site, sites
 
 
 class NexusPlugin(SimplePlugin):
@@ -50,6 +51,7 @@ class NexusPlugin(SimplePlugin):
         sandboxes = platformdirs.user_cache_path("nexus-temporal") / "sandboxes"
         self.service = Service(site, store, sandboxes, allow_local=allow_local_sandbox)
         self._queue = ("", "")
+        self._workers, self._stack = 0, contextlib.AsyncExitStack()
 
         def converter(given: DataConverter | None) -> DataConverter:
             return with_codec(given or DataConverter.default, store, key)
@@ -65,12 +67,21 @@ class NexusPlugin(SimplePlugin):
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         self._queue = (config["client"].namespace, config["task_queue"])
+        sites[self._queue] = self.service.site
         return super().configure_worker(config)
 
     @contextlib.asynccontextmanager
     async def _serving(self) -> AsyncIterator[None]:
-        async with self.service.serving(*self._queue):
+        """A client's workers share one service, from the first that starts to the last that stops."""
+        self._workers += 1
+        try:
+            if self._workers == 1:
+                await self._stack.enter_async_context(self.service.serving(*self._queue))
             yield
+        finally:
+            self._workers -= 1
+            if not self._workers:
+                await self._stack.aclose()
 
 
 async def serve(
@@ -85,9 +96,11 @@ async def serve(
 ) -> int:
     """Serve until SIGTERM or SIGINT, and then let the calls under way finish."""
     telemetry = TelemetryConfig(metrics=PrometheusConfig(bind_address=metrics) if metrics else None)
-    client = await connect_to(
-        address, data_converter=plugin.converter(None), runtime=Runtime(telemetry=telemetry)
-    )
+    try:
+        runtime = Runtime(telemetry=telemetry)
+    except ValueError as error:
+        raise InputError(f"--metrics {metrics}: {error}. Give a free IP:PORT.") from None
+    client = await connect_to(address, data_converter=plugin.converter(None), runtime=runtime)
     worker = make_worker(client, task_queue, plugin.service, max_calls, timedelta(seconds=drain_timeout))
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -17,7 +17,7 @@ from nexus_temporal.workflow.messages import Plan
 
 
 async def catch_up(db: sqlite3.Connection, connection: Connection, say: Callable[[str], None]) -> str | None:
-    """Project every submission that `db` has not seen the end of. Returns why the last one failed, if it did."""
+    """Project every submission that `db` has not seen the end of. Returns why the last one failed."""
     failure = None
     unseen: list[tuple[str, str]] | None = None
     while True:
@@ -46,12 +46,17 @@ async def _unseen(
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
             say(
-                f"Retention has removed an earlier part of {batch_id}. The runs that it finished are not in this file."
+                f"Retention has removed an earlier part of {batch_id}. "
+                "Runs that ended in it are lost if this file knew of them, and missing otherwise."
             )
+            about = await connection.client.get_workflow_handle(batch_id).describe()
+            if not unseen and about.workflow_type == messages.BATCH:
+                unseen.append((messages.BATCH, run_id))  # the exporter finds its later parts
             break
         started = event.workflow_execution_started_event_attributes
         kind = started.workflow_type.name
-        if kind not in (messages.RUN, messages.BATCH) or started.HasField("parent_workflow_execution"):
+        has_ticket = len(started.input.payloads) > 1
+        if kind not in (messages.RUN, messages.BATCH) or has_ticket:
             raise InputError(
                 f"{batch_id} is not a batch or a single run. For a run of a batch, give the batch's id."
             )

@@ -39,6 +39,7 @@ _PENDING_CHILDREN = 1_500  # Temporal allows 2,000
 _CHORES = 500
 _RESTARTS = 3
 _UNREACHABLE_RUNS = 20
+_ABSENT = pack({})
 
 
 @workflow.defn(name=messages.BATCH, sandboxed=False, failure_exception_types=[Exception])
@@ -48,7 +49,7 @@ class NexusBatch:
         self._changed = False
 
     @workflow.run
-    async def run(self, submission: RawValue) -> RawValue:
+    async def run(self, submission: RawValue = _ABSENT) -> RawValue:
         self._outbox = Outbox(this_site().has_store)
         self._plan = plan = await self._admit(submission)
         self._state = state = plan.state
@@ -104,6 +105,7 @@ class NexusBatch:
                 verdicts, schedule.verdicts = schedule.verdicts[:2000], schedule.verdicts[2000:]
                 for verdict in verdicts:
                     self._count(verdict.status)
+                    state.decisions.pop(verdict.run_id, None)
                 await self._outbox.record(BatchNotes(verdicts), "A note")
                 continue
             if not children.chores:
@@ -238,7 +240,10 @@ class NexusBatch:
         elif name == messages.DECIDE:
             self._decide(stamped(unpack(value, Decision)))
         elif name == messages.ADD:
-            self._add(unpack(value, list[Item]))
+            items = unpack(value, list[Item])
+            for item in items:  # those were about its last attempt
+                self._state.decisions.pop(item.ticket.run_id, None)
+            self._add(items)
         elif name in (messages.WAITING, messages.READY) and (run_id := self._run_ids.get(unpack(value, str))):
             (self._schedule.want_slot if name == messages.READY else self._schedule.release_slot)(run_id)
 

@@ -19,6 +19,7 @@ TASK_QUEUE = "nexus"
 RUN, BATCH = "NexusRun", "NexusBatch"
 MODEL, TOOL, NOTE = "nexus.model", "nexus.tool", "nexus.note"
 LOAD, RECALL, WATCH = "nexus.load", "nexus.recall", "nexus.watch"
+FAILING = "nexus.failing"
 TRANSCRIPT = "nexus.transcript"
 # Signals to a batch, to a run, and to both. A run takes any other name for an outside event.
 ADD, WAITING, READY, SPENT, ENDED = "nexus.add", "nexus.waiting", "nexus.ready", "nexus.spent", "nexus.ended"
@@ -29,7 +30,7 @@ NULL = Raw(b"null")
 
 
 def pack(value: Any) -> RawValue:
-    """Plain JSON whatever the worker's own converter is, so that the `temporal` CLI and web UI can read it."""
+    """Plain JSON whatever the worker's converter is, so that the `temporal` CLI and web UI can read it."""
     return packed(dumps(value))
 
 
