@@ -1,10 +1,11 @@
 """The work of `nexus run`, `run-batch`, `fork` and `sync`."""
 
+import contextlib
 import itertools
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,16 @@ from nexus_temporal.results.database import get_metadata, transaction
 from nexus_temporal.results.outputs import output_of
 from nexus_temporal.results.selection import Selection, choose
 from nexus_temporal.terminal import printable, printable_json
+
+
+@contextlib.contextmanager
+def _naming(source: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(str(source)):
+            raise
+        raise InputError(f"{source}: {error}") from None
 
 
 async def _choose_server(batch: Batch, options: dict[str, Any]) -> None:
@@ -62,7 +73,8 @@ async def run_many(
             if loaded:
                 batch.configure(loaded.batch_config)
                 items = itertools.islice(loaded.items, limit)
-                given = batch.add(items, loaded.folder, rerun_changed=rerun_changed)
+                with _naming(source):
+                    given = batch.add(items, loaded.folder, rerun_changed=rerun_changed)
                 if not given:
                     raise InputError(f"{source} has no runs.")
             else:
@@ -107,7 +119,7 @@ async def run_one(
     try:
         async with Batch.open(db, progress.say, create=True) as batch:
             await _choose_server(batch, options)
-            with transaction(batch.db):
+            with transaction(batch.db), _naming(config):
                 given = batch.add([item], config.parent, rerun_changed=rerun, rerun_flag="--rerun")
                 chosen = choose(batch.db, Selection(only=given, rerun=given if rerun else (), **options))
                 batch.prepare_to_run(chosen, given)

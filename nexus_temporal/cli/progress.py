@@ -103,8 +103,9 @@ class Progress:
     def _show(self, db: sqlite3.Connection, retries: list[str]) -> None:
         if not self._shows_counts:
             return self.say("\n".join(retries)) if retries else None
-        query = "SELECT status, count(*), total(input_tokens + output_tokens), sum(cost) FROM runs GROUP BY status"
-        rows = db.execute(query).fetchall()
+        rows = db.execute(
+            "SELECT status, count(*), total(input_tokens + output_tokens), sum(cost) FROM runs GROUP BY 1"
+        ).fetchall()
         counts = Counter({row[0]: row[1] for row in rows})
         total, left = counts.total(), counts["pending"] + counts["running"]
         counts["waiting"] = db.execute(

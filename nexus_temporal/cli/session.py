@@ -44,6 +44,18 @@ def run_loop(work: Coroutine[Any, Any, int]) -> int:
         return loop.run_until_complete(work)
     except RPCError as error:
         raise StoppedError(f"Temporal refused or did not answer: {error.message}") from None
+    except (sqlite3.OperationalError, OSError) as error:
+        if reason := _reason_to_stop(error):
+            raise StoppedError(reason) from None
+        raise
+
+
+def _reason_to_stop(error: Exception) -> str | None:
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in str(error):
+        return "The disk is full. Free some space."
+    if "disk I/O" in str(error):
+        return f"Cannot write: {error}. Check the disk, and whether it is full."
+    return str(error) if isinstance(error, StoppedError) else None
 
 
 def choose_cluster(
@@ -108,10 +120,8 @@ async def execute(
         batch.say(f"Interrupted.{going_on} {resume}")
         return 130
     except (StoppedError, sqlite3.OperationalError, OSError) as error:
-        is_full = getattr(error, "errno", None) == errno.ENOSPC or "full" in str(error)
-        if not (isinstance(error, StoppedError) or is_full or "I/O" in str(error)):
+        if not (reason := _reason_to_stop(error)):
             raise
-        reason = error if isinstance(error, StoppedError) else f"Cannot write: {error}. Free some disk space."
         batch.say(f"Stopped. {reason}\n{resume}")
         return 1
     if paused := get_metadata(batch.db, "paused"):

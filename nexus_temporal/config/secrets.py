@@ -96,12 +96,15 @@ class Secrets:
             raise InputError(f"{dotted(place)} has a line break or a non-ASCII character. Copy it again.")
         return value or None
 
+    def mask(self, key: ApiKey) -> None:
+        """Keep this key out of all that the process writes, whether or not it is used."""
+        variables = [v for v in key.variables if self._allowed_env is None or v in self._allowed_env]
+        for value in (key.literal, self._saved.get(key.stored or ""), *map(_from_environment, variables)):
+            _remember(value)
+
     def _refuse_stray_keys(self, config: RunInput) -> None:
         for name, client in config.openai_clients.items():
-            key = _key_of(client, _place(name))
-            variables = [v for v in key.variables if self._allowed_env is None or v in self._allowed_env]
-            for value in (key.literal, self._saved.get(key.stored or ""), *map(_from_environment, variables)):
-                _remember(value)
+            self.mask(_key_of(client, _place(name)))
         _remember(_from_environment(DEFAULT_VARIABLE))
         refuse_stray_keys(config)
 

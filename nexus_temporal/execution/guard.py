@@ -11,8 +11,10 @@ import gc
 import os
 import random
 import sys
+import threading
 import time
 import traceback
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -197,6 +199,14 @@ def install() -> None:
     _replace_generator(random, "chance")
     for module, name in ((os, "urandom"), (random, "_urandom")):
         _replace(module, name, lambda world, size: world.entropy.randbytes(size), has_state=True)
+    _replace(uuid, "uuid1", lambda world, *_, **__: refuse(world, "called uuid1", "Use uuid.uuid4 instead."))
+    if sys.version_info < (3, 12):  # where it may raise no audit event
+        _replace(
+            threading,
+            "_start_new_thread",
+            lambda world, *_: refuse(world, "started a thread"),
+            has_state=True,
+        )
     seed = random.Random.seed
 
     def seed_from_run(self: random.Random, a: Any = None, version: int = 2) -> None:

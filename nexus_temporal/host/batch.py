@@ -13,6 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from nexus_temporal.agents import task
 from nexus_temporal.config import overrides as config_overrides
+from nexus_temporal.config.keys import ApiKey
 from nexus_temporal.config.models import BatchConfig, BatchItem, RunInput
 from nexus_temporal.config.problems import at, parse
 from nexus_temporal.config.secrets import Secrets
@@ -30,6 +31,9 @@ from nexus_temporal.runtime.run import Middleware
 from nexus_temporal.validation import check_code, check_prices
 from nexus_temporal.workflow.site import Site
 
+_KEY_REFERENCES = """SELECT DISTINCT json_extract(value, '$.api_key') AS reference
+                     FROM runs, json_each(config, '$.openai_clients') WHERE reference NOT NULL"""
+
 
 class BusyError(InputError):
     pass
@@ -41,8 +45,9 @@ def remembered_cluster(db: sqlite3.Connection) -> Cluster | None:
 
 
 def import_folders(db: sqlite3.Connection, path: Path) -> list[str]:
-    """Where the batch's modules were last found, and beside the file in case they were copied with it."""
-    return [*loads(get_metadata(db, "import_folders") or "[]"), str(path.absolute().parent)]
+    """Where the batch's modules were last found. A file that has moved looks beside itself and here first."""
+    known, home = loads(get_metadata(db, "import_folders") or "[]"), str(path.absolute().parent)
+    return [*known, home] if get_metadata(db, "home") in (None, home) else [home, str(Path.cwd()), *known]
 
 
 class Batch:
@@ -114,6 +119,7 @@ class Batch:
         """The caller holds a transaction, and calls `secrets.save` once it has committed."""
         folders = list(dict.fromkeys([str(folder.absolute()), str(Path.cwd())]))
         set_metadata(self.db, "import_folders", dumps_text(folders))
+        set_metadata(self.db, "home", str(self.path.absolute().parent))
         code.search(folders)
         return intake.add(self.db, self._admitted(items), **if_changed)
 
@@ -205,6 +211,9 @@ class Batch:
             yield Driver(db, export_db, connection, say)
             return
         set_metadata(db, "cluster", None)
+        # A tool can print the key of a run that finished long ago.
+        for key in filter(None, (ApiKey.parse(row[0]) for row in db.execute(_KEY_REFERENCES).fetchall())):
+            self.secrets.mask(key)
         site = Site(self.secrets, True, this_process(), middleware=middleware, echo=echo)
         async with self.private.running(site) as (connection, service):
             yield Driver(

@@ -22,9 +22,8 @@ class MissingModuleError(InputError):
 def search(folders: Iterable[str | Path]) -> None:
     """Look for modules in these folders first, and in the current one."""
     guard.install()
-    for folder in (Path.cwd(), *reversed([*folders])):
-        if str(folder) not in sys.path:
-            sys.path.insert(0, str(folder))
+    here = [] if str(Path.cwd()) in sys.path else [str(Path.cwd())]
+    sys.path[:] = dict.fromkeys([*map(str, folders), *here, *sys.path])
 
 
 def load(modules: Iterable[str]) -> None:

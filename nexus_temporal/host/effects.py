@@ -29,6 +29,10 @@ class EffectLog:
         self._lock = threading.Lock()
         self._started: set[str] = set()
 
+    @property
+    def has_begun(self) -> bool:
+        return self._path.exists()
+
     def begin(self, db: sqlite3.Connection) -> None:
         self._path.touch()
         disk.sync(self._path.parent)
@@ -39,7 +43,11 @@ class EffectLog:
             if step.id in self._started:
                 raise FrameworkError(f"{step.name} has already been started")
             self._started.add(step.id)
-        await asyncio.to_thread(self._append, dumps(step))
+        try:
+            await asyncio.to_thread(self._append, dumps(step))
+        except OSError:
+            disk.Reserve(self._path.parent).release()  # which also stops the batch
+            await asyncio.to_thread(self._append, dumps(step))
 
     def _append(self, line: bytes) -> None:
         with self._lock, self._path.open("ab") as log:
@@ -62,10 +70,11 @@ class EffectLog:
 
     def is_behind(self, db: sqlite3.Connection) -> bool:
         """Whether results.db knows of side effects that this log does not, so that this state is older."""
-        if not self._path.exists():
+        if not self.has_begun:
             return True
         logged = self._steps()
-        query = "SELECT json_extract(body, '$.started') FROM steps WHERE id = ?"  # a result given by a person never ran
+        # A result that a person gave never started.
+        query = "SELECT json_extract(body, '$.started') FROM steps WHERE id = ?"
         unknown = (step_id for step_id in self._recorded(db, unfinished=False) if step_id not in logged)
         return any(db.execute(query, (step_id,)).fetchone()[0] for step_id in unknown)
 

@@ -6,7 +6,6 @@ command after a crash; the runs then go on from their journals. So no old workfl
 
 import asyncio
 import contextlib
-import shutil
 import sqlite3
 import time
 import uuid
@@ -43,7 +42,6 @@ _RETENTION = Duration(seconds=3650 * 86400)
 _MAX_CALLS = 20_000
 _GRACE_SECONDS = 0.7  # for calls in flight when we stop
 _SHUTDOWN_SECONDS = 1.0
-_LEAST_FREE_BYTES = 8 * 2**20
 
 Say = Callable[[str], None]
 
@@ -62,6 +60,7 @@ class Private:
         is_outdated = batch_id == self._batch_id and latest not in self._sessions()
         is_whole = token is None
         if token and (live := self._folder / token).exists() and not EffectLog(live).is_behind(db):
+            disk.Reserve(live).release()
             server = Server(live)
             try:
                 await self._project(await self._connect(server, live), live)
@@ -81,14 +80,23 @@ class Private:
                     f"copy. Side effects of its {changed:,} unfinished runs will need `nexus resolve`."
                 )
         for stale in self._folder.glob("live-*"):
-            stale.rename(stale.with_name(stale.name.replace("live-", "set-aside-")))
+            if EffectLog(stale).has_begun:
+                disk.Reserve(stale).release()
+                stale.rename(stale.with_name(stale.name.replace("live-", "set-aside-")))
+            else:
+                delete_tree(stale)
 
     @contextlib.asynccontextmanager
     async def running(self, site: Site) -> AsyncIterator[tuple[Connection, Service]]:
-        live = self._begin()
+        live = self._folder / f"live-{uuid.uuid4().hex[:12]}"
+        live.mkdir(mode=0o700)
+        self._reserve = disk.Reserve(live)
+        self._reserve.take()
+        load_key(live / "key", create=True)
         self._server = Server(live)
         try:
             connection = await self._connect(self._server, live)
+            self._begin(live)
             service = Service(site, connection.store, live / "sandboxes", allow_local=True)
             service.activities.before_and_after_effect = EffectLog(live).write
             worker = make_worker(connection.client, TASK_QUEUE, service, _MAX_CALLS, timedelta(days=7))
@@ -97,6 +105,7 @@ class Private:
                 try:
                     yield connection, service
                 finally:
+                    self._reserve.release()
                     if not self._server.is_running:  # results in flight need somewhere to go
                         self._server.stop()
                         self._server = Server(live, self._server.port)
@@ -115,7 +124,7 @@ class Private:
                 raise StoppedError("The embedded Temporal server has died.")
             if self._polling.done():
                 raise StoppedError(f"The worker has failed: {self._polling.exception()}")
-            if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
+            if self._reserve.is_needed:
                 raise StoppedError(f"The disk that holds {self._folder.parent} is full. Free some space.")
             with contextlib.suppress(FileNotFoundError):  # the server does not wait for the disk itself
                 await asyncio.to_thread(disk.sync, wal)
@@ -127,10 +136,8 @@ class Private:
     def _add_session(self, name: str) -> None:
         set_metadata(self._db, "sessions", " ".join([*self._sessions(), name]))
 
-    def _begin(self) -> Path:
-        db, live = self._db, self._folder / f"live-{uuid.uuid4().hex[:12]}"
-        live.mkdir(mode=0o700)
-        load_key(live / "key", create=True)
+    def _begin(self, live: Path) -> None:
+        db = self._db
         EffectLog(live).begin(db)
         with transaction(db):
             set_metadata(db, "executor", live.name)
@@ -142,7 +149,6 @@ class Private:
         draft.write_text(f"{self._batch_id} {live.name}")
         draft.replace(self._latest)
         disk.sync(self._folder)
-        return live
 
     async def _connect(self, server: Server, live: Path) -> Connection:
         key = load_key(live / "key", create=False)

@@ -50,7 +50,11 @@ def _connect(path: Path) -> sqlite3.Connection:
                 raise InputError(f"{path} {_NOT_OURS}")
             lineage.set_aside_stale_log(path.resolve())
         db = sqlite3.connect(
-            path, timeout=60, isolation_level=None, check_same_thread=False, factory=lineage.StampingConnection
+            path,
+            timeout=60,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=lineage.StampingConnection,
         )
     except sqlite3.OperationalError as error:
         raise InputError(f"{path}: {error}. Check that its folder exists and can be written.") from None

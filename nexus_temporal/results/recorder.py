@@ -10,7 +10,9 @@ from nexus_temporal.journal.transcript import Delta
 from nexus_temporal.jsondata import dumps_text
 from nexus_temporal.results.journal import step_by_id
 
-_NEXT_ORDER = "(SELECT coalesce(max(finish_order), 0) + 1 FROM runs WHERE finish_order IS NOT NULL)"
+_NEXT_ORDER = """(1 + max(
+    (SELECT coalesce(max(finish_order), 0) FROM runs WHERE finish_order IS NOT NULL),
+    coalesce((SELECT CAST(value AS INTEGER) FROM metadata WHERE key = 'spent_order'), 0)))"""
 _PAID = "NOT replayed AND NOT cached"
 _TOTALS = f"""
     SELECT total(input_tokens) FILTER (WHERE {_PAID}), total(output_tokens) FILTER (WHERE {_PAID}),
@@ -27,8 +29,9 @@ def start(db: sqlite3.Connection, ticket: Ticket, time: float) -> None:
     )
     db.execute(
         """UPDATE runs SET status = 'running', attempt = :attempt, executions = :execution,
-               started_at = iif(attempt = :attempt, started_at, :time), finished_at = NULL, finish_order = NULL,
-               failure_kind = NULL, error = NULL, reward = NULL, output = NULL, waiting = NULL
+               started_at = iif(attempt = :attempt, started_at, :time), finished_at = NULL,
+               finish_order = NULL, failure_kind = NULL, error = NULL, reward = NULL, output = NULL,
+               waiting = NULL
            WHERE run_id = :run AND executions < :execution""",
         values,
     )
@@ -37,7 +40,7 @@ def start(db: sqlite3.Connection, ticket: Ticket, time: float) -> None:
 def apply(db: sqlite3.Connection, run_id: str, attempt: int, notes: Iterable[Note], time: float) -> None:
     """`time` is that of the last event that the notes came from."""
     here = (run_id, attempt)
-    traces, logs, links, uses = [], [], [], []
+    traces, logs, links, uses, ends = [], [], [], [], []
     count = 0
     for note in notes:
         match note:
@@ -67,7 +70,8 @@ def apply(db: sqlite3.Connection, run_id: str, attempt: int, notes: Iterable[Not
                 query = "UPDATE runs SET waiting = ? WHERE run_id = ? AND attempt = ? AND status = 'running'"
                 db.execute(query, (dumps_text(note.waiting) if note.waiting else None, *here))
             case Ended():
-                _end(db, run_id, attempt, note, time)
+                _describe(db, run_id, attempt, note.environment)
+                ends.append(note)
     for step, used in ((step_by_id(db, used.step_id), used) for used in uses if used.has_logs):
         logs.append((*here, used.seq, step.logs, step.finished))
     rows = [(*here, used.step_id, used.seq, used.span, used.replayed) for used in uses]
@@ -76,6 +80,8 @@ def apply(db: sqlite3.Connection, run_id: str, attempt: int, notes: Iterable[Not
     db.executemany("INSERT OR IGNORE INTO log_chunks VALUES (?, ?, ?, ?, ?)", logs)
     db.executemany("INSERT OR IGNORE INTO messages VALUES (?, ?, ?)", links)
     _total(db, run_id, attempt, count)
+    for ended in ends:  # last, since any later change to the row would write its output again
+        _end(db, run_id, attempt, ended, time)
 
 
 def add_step(db: sqlite3.Connection, step: Step, run_id: str, attempt: int) -> None:
@@ -112,7 +118,8 @@ def conclude(db: sqlite3.Connection, run_id: str, status: str, kind: str, error:
     close_attempt(db, run_id, status, kind, error, time)
     db.execute(
         f"""UPDATE runs SET status = ?, failure_kind = ?, error = ?, finished_at = ?, submitted = 0,
-                finish_order = {_NEXT_ORDER}, reward = NULL, output = NULL, waiting = NULL WHERE run_id = ?""",
+                finish_order = {_NEXT_ORDER}, reward = NULL, output = NULL, waiting = NULL
+            WHERE run_id = ?""",
         (status, kind, error, time, run_id),
     )
 
@@ -128,7 +135,6 @@ def close_attempt(
 
 
 def _end(db: sqlite3.Connection, run_id: str, attempt: int, ended: Ended, time: float) -> None:
-    _describe(db, run_id, attempt, ended.environment)
     how = (ended.status, ended.failure_kind, ended.error, time)
     db.execute(
         """UPDATE attempts SET status = ?, failure_kind = ?, error = ?, finished_at = ?, failure = ?
@@ -138,8 +144,9 @@ def _end(db: sqlite3.Connection, run_id: str, attempt: int, ended: Ended, time: 
     if not ended.will_retry:
         waiting = dumps_text(ended.waiting) if ended.waiting else None
         db.execute(
-            f"""UPDATE runs SET status = ?, failure_kind = ?, error = ?, finished_at = ?, reward = ?, waiting = ?,
-                    output = ?, submitted = 0, finish_order = coalesce(finish_order, {_NEXT_ORDER})
+            f"""UPDATE runs SET status = ?, failure_kind = ?, error = ?, finished_at = ?, reward = ?,
+                    waiting = ?, output = ?, submitted = 0,
+                    finish_order = coalesce(finish_order, {_NEXT_ORDER})
                 WHERE run_id = ? AND attempt = ?""",
             (*how, ended.reward, waiting, bytes(ended.output).decode(), run_id, attempt),
         )
@@ -147,7 +154,8 @@ def _end(db: sqlite3.Connection, run_id: str, attempt: int, ended: Ended, time: 
 
 def _describe(db: sqlite3.Connection, run_id: str, attempt: int, environment: dict[str, object]) -> None:
     db.execute(
-        "UPDATE attempts SET environment = json_patch(coalesce(environment, '{}'), ?) WHERE run_id = ? AND attempt = ?",
+        """UPDATE attempts SET environment = json_patch(coalesce(environment, '{}'), ?)
+           WHERE run_id = ? AND attempt = ?""",
         (dumps_text({"attempt": attempt, **environment}), run_id, attempt),
     )
 
@@ -162,7 +170,8 @@ def _total(db: sqlite3.Connection, run_id: str, attempt: int, notes: int) -> Non
     )
     db.execute(
         f"""UPDATE runs SET
-                (input_tokens, output_tokens, cost, model_calls, tool_calls, saved_calls, saved_tokens, saved_cost)
+                (input_tokens, output_tokens, cost, model_calls, tool_calls,
+                 saved_calls, saved_tokens, saved_cost)
                 = ({_TOTALS}, count(*) FILTER (WHERE {_PAID} AND kind = 'model'),
                    count(*) FILTER (WHERE {_PAID} AND kind = 'tool'), count(*) FILTER (WHERE NOT ({_PAID})),
                    total(input_tokens + output_tokens) FILTER (WHERE NOT ({_PAID})),

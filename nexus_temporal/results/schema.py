@@ -56,12 +56,19 @@ CREATE TABLE runs (
 -- Covers summaries, which would otherwise read every config and output.
 CREATE INDEX runs_summary ON runs (
     status, variant, sample_id, epoch, failure_kind, attempt, reward, input_tokens, output_tokens, cost,
-    model_calls, tool_calls, saved_calls, saved_tokens, saved_cost, started_at, finished_at, run_id, forked_from
+    model_calls, tool_calls, saved_calls, saved_tokens, saved_cost, started_at, finished_at, run_id,
+    forked_from
 );
 CREATE INDEX runs_finished ON runs (finish_order) WHERE finish_order IS NOT NULL;
 CREATE INDEX runs_submitted ON runs (position) WHERE submitted;
 CREATE INDEX runs_dependent ON runs (position) WHERE depends_on != '[]';
 CREATE INDEX runs_waiting ON runs (position) WHERE waiting IS NOT NULL;
+-- An order is never given twice, since clients hold it as a cursor.
+CREATE TRIGGER runs_reopened AFTER UPDATE OF finish_order ON runs
+WHEN new.finish_order IS NULL AND old.finish_order IS NOT NULL BEGIN
+    INSERT INTO metadata VALUES ('spent_order', old.finish_order) ON CONFLICT (key)
+    DO UPDATE SET value = max(CAST(value AS INTEGER), old.finish_order);
+END;
 
 CREATE TABLE attempts (
     run_id TEXT NOT NULL,
