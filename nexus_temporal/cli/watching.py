@@ -1,21 +1,37 @@
 """What `nexus run` shows as it happens, and the approvals that it asks for at the terminal."""
 
-import asyncio
+import contextlib
 import json
+import os
+import select
 import sqlite3
 import sys
-import threading
 from typing import Any
 
 from nexus_temporal.agents.tool_calling import FINAL_ANSWER
 from nexus_temporal.errors import InputError
+from nexus_temporal.journal.step import Waiting
+from nexus_temporal.jsondata import NotJsonError, plain
 from nexus_temporal.middleware.stream_tool_call import StreamToolCallMiddleware
 from nexus_temporal.middleware.trajectory import GlobalTrajectoryMiddleware
 from nexus_temporal.redaction import redact
 from nexus_temporal.results import decisions
 from nexus_temporal.runtime.context import RunContext
 from nexus_temporal.runtime.events import EventMeta, StartEvent
+from nexus_temporal.runtime.tokens import reply_message
 from nexus_temporal.terminal import printable
+
+_LONGEST_LINE = 65_536
+
+
+class _Trajectory(GlobalTrajectoryMiddleware):
+    """A reply's text has been streamed, so its line holds only its tool calls."""
+
+    def _result(self, node: RunContext, output: Any) -> str:
+        if node.kind != "model":
+            return super()._result(node, output)
+        calls = reply_message(output).get("tool_calls")
+        return super()._result(node, {"choices": [{"message": {"tool_calls": calls}}]}) if calls else ""
 
 
 class Screen:
@@ -23,8 +39,8 @@ class Screen:
 
     def __init__(self) -> None:
         self._stream = sys.stderr
-        self._is_mid_line = False
-        self._trajectory = GlobalTrajectoryMiddleware(self)
+        self.is_mid_line = False
+        self._trajectory = _Trajectory(self)
 
     def bind(self, ctx: RunContext) -> None:
         self._trajectory.bind(ctx)
@@ -32,11 +48,11 @@ class Screen:
         ctx.emitter.on(_is_streamed, self._streamed, match_nested=True, is_blocking=False)
 
     def write(self, text: str) -> None:
-        self.show(("\n" if self._is_mid_line else "") + text)
+        self.show(("\n" if self.is_mid_line else "") + text)
 
     def show(self, text: str) -> None:
         if text:
-            self._is_mid_line = not text.endswith("\n")
+            self.is_mid_line = not text.endswith("\n")
             self._stream.write(printable(redact(text)))
             self._stream.flush()
 
@@ -60,7 +76,11 @@ def _stream_final_answer(event: StartEvent, meta: EventMeta) -> None:
 
 def _is_streamed(meta: EventMeta) -> bool:
     node = meta.node
-    return meta.name in ("new_token", "update") and node is not None and node.kind == "model"
+    return meta.name in ("new_token", "update") and node is not None and _is_live_model(node)
+
+
+def _is_live_model(node: RunContext) -> bool:
+    return node.kind == "model" and not node.replaying
 
 
 class Approver:
@@ -68,31 +88,41 @@ class Approver:
 
     def __init__(self, db: sqlite3.Connection, run_id: str, screen: Screen) -> None:
         self._db, self._run_id, self._screen = db, run_id, screen
-        self._target: str | None = None
-        self._is_reading = False
+        self._asked: Waiting | None = None
+        self._input = sys.stdin.fileno()
+        self._is_closed = False
 
     def look(self) -> None:
+        if self._asked and self._has_input():
+            self._answer(self._asked, os.read(self._input, _LONGEST_LINE).decode(errors="replace"))
         waits = [wait for _, wait in decisions.waiting(self._db, "approval", self._run_id)]
-        if waits and self._target not in [wait.target for wait in waits]:
-            self._target = waits[0].target
+        if self._asked and self._asked not in waits:
+            self._asked = None
+            self._screen.write("That call no longer waits.\n")
+        if waits and not self._asked:
+            while self._has_input() and os.read(self._input, _LONGEST_LINE):
+                pass  # what was typed before the question does not answer it
+            self._asked = waits[0]
             self._screen.write(f"Allow {decisions.show(waits[0])}? y, n [reason], or new arguments as JSON: ")
-        if waits and not self._is_reading:
-            self._is_reading = True
-            loop = asyncio.get_running_loop()
-            threading.Thread(
-                target=lambda: loop.call_soon_threadsafe(self._answer, sys.stdin.readline()), daemon=True
-            ).start()
 
-    def _answer(self, line: str) -> None:
-        if not line:  # the input has closed, so only another terminal can answer
+    def _has_input(self) -> bool:
+        with contextlib.suppress(OSError):  # it is not our controlling terminal
+            if os.tcgetpgrp(self._input) != os.getpgrp():
+                return False  # a background job that reads is stopped
+        return not self._is_closed and bool(select.select([self._input], [], [], 0)[0])
+
+    def _answer(self, wait: Waiting, line: str) -> None:
+        if not line:
+            self._is_closed = True
+            self._screen.write("The input has closed. Answer with `nexus approve` or `nexus reject`.\n")
             return
-        target, self._target, self._is_reading = self._target, None, False
+        self._asked, self._screen.is_mid_line = None, not line.endswith("\n")
         word, _, reason = line.strip().partition(" ")
         try:
-            if word.lower() in ("n", "no"):
-                decisions.answer(self._db, "reject", self._run_id, target, reason or None, every=False)
-            elif word.lower() in ("y", "yes") or word.startswith("{"):
-                edited = json.loads(line) if word.startswith("{") else None
-                decisions.answer(self._db, "approve", self._run_id, target, edited, every=False)
-        except (InputError, ValueError) as error:
+            if word.lower().rstrip(",.") in ("n", "no"):
+                decisions.answer(self._db, "reject", self._run_id, wait.target, reason or None, every=False)
+            elif (word.lower() in ("y", "yes") and not reason) or word.startswith("{"):
+                edited = plain(json.loads(line)) if word.startswith("{") else None
+                decisions.answer(self._db, "approve", self._run_id, wait.target, edited, every=False)
+        except (InputError, NotJsonError, ValueError) as error:
             self._screen.write(f"{error}\n")

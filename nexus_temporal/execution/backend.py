@@ -39,6 +39,10 @@ class Backend:
     async def sleep(self, seconds: float, step: Step) -> None:
         await asyncio.sleep(seconds)
 
+    async def failing(self, timer: Step) -> Step:
+        """`timer`, with the keys and last failures of the model calls now being retried as its output."""
+        return timer
+
     def echo(self, text: str) -> None:
         """Show what the task printed."""
 

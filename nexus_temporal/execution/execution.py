@@ -10,8 +10,8 @@ from typing import Any
 
 from nexus_temporal.agents.task import TaskRun, code_digest, start_task
 from nexus_temporal.capture import current_sink
-from nexus_temporal.config.models import RunInput, RunOutput
-from nexus_temporal.errors import AbortError
+from nexus_temporal.config.models import AgentRunOutput, RunInput, RunOutput
+from nexus_temporal.errors import AbortError, FrameworkError
 from nexus_temporal.execution import outcome
 from nexus_temporal.execution.backend import Backend
 from nexus_temporal.execution.branch import Branch, branching, current_branch
@@ -32,6 +32,11 @@ from nexus_temporal.runtime.executor import current_executor
 from nexus_temporal.runtime.run import Middleware
 from nexus_temporal.runtime.watchers import watcher_loop
 
+_DEADLOCK = (
+    "The task waits for something that can never happen, such as a lock, queue or event of its own: "
+    "no call, sleep or approval is under way. To wait for the outside, use wait_for_event()."
+)
+
 
 @functools.cache
 def software() -> dict[str, str]:
@@ -43,12 +48,13 @@ class Execution:
         self._config = config
         self.notebook = Notebook(ticket, past.notes, backend.now, lambda: self.flights.wake())
         self.ledger = Ledger(ticket, config, past, self.notebook, backend.now(), self._abort)
-        self.flights: Flights = Flights(backend, self.notebook, self.ledger.fail)
+        self.flights: Flights = Flights(backend, self.notebook, self.ledger.fail, self._stuck)
         self.waits = Waits(self.ledger, self.flights)
         self.engine = Engine(config, self.ledger, self.flights, self.waits)
         self.cancelled = False
         self._root: RunContext | None = None
         self._task: TaskRun | None = None
+        self._running: asyncio.Task[Any] | None = None
         self._processor_results: Any = dict
 
     def cancel(self, reason: str) -> None:
@@ -61,6 +67,17 @@ class Execution:
         self.flights.sparing_effects = not self.cancelled
         if self._root is not None:
             self._root.abort(error)
+        self.flights.wake()
+
+    def _stuck(self) -> None:
+        """Nothing is under way that could wake the task."""
+        if self._running is None or self._running.done():
+            return
+        if self.cancelled or self.ledger.failure:  # its cleanup waits for work that the abort stopped
+            self._running.cancel()
+            self.flights.wake()
+        else:
+            self.ledger.fail(FrameworkError(_DEADLOCK, is_fatal=True))
 
     async def run(
         self,
@@ -80,6 +97,8 @@ class Execution:
                 context = Context()
                 context.run(watcher_loop.set, outer_loop)
                 task = loop.create_task(self._task_result(upstream, middleware), context=context)
+                self._running = task
+                flights.wake()
                 for future in (task, flights.suspended):
                     future.add_done_callback(lambda _: over.set())
                 await over.wait()
@@ -126,8 +145,10 @@ class Execution:
         error = ledger.failure or error
         output = RunOutput(success=False, cache_stats=ledger.cache_stats)
         try:
-            if self._task and self._task.agent_output:
-                output.agent_output = self._task.agent_output.model_validate(plain(self._task.agent_output))
+            if self._task and (last := self._task.agent_output):
+                # A listener may have answered for the agent with any value.
+                whole = last if isinstance(last, AgentRunOutput) else AgentRunOutput(output=last)
+                output.agent_output = whole.model_validate(plain(whole))
             output.processor_results = plain(self._processor_results())
             output.task_output = None if error else plain(result)
         except Exception as problem:

@@ -18,13 +18,20 @@ T = TypeVar("T")
 
 
 class Flights:
-    def __init__(self, backend: Backend, notebook: Notebook, fail: Callable[[BaseException], object]) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        notebook: Notebook,
+        fail: Callable[[BaseException], object],
+        on_stuck: Callable[[], None],
+    ) -> None:
         self.backend = backend
         self.waiting: dict[str, Waiting] = {}
         self.suspended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.paused: str | None = None
         self.sparing_effects = False  # the run is ending, and a side effect under way should end first
-        self._notebook, self._fail = notebook, fail
+        self._notebook, self._fail, self._on_stuck = notebook, fail, on_stuck
+        self._spawned = 0
         self._sequencer = Sequencer(self._on_idle, lambda: self.spawn(backend.record([])))
         self.turn, self.wake = self._sequencer.turn, self._sequencer.wake
         self._calls: dict[asyncio.Task[Step], Step] = {}
@@ -37,7 +44,18 @@ class Flights:
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run our own code, outside the task's branches and its guard."""
-        return asyncio.get_running_loop().create_task(work, context=Context())
+        task = asyncio.get_running_loop().create_task(work, context=Context())
+        self._spawned += 1
+        task.add_done_callback(self._spawn_ended, context=Context())
+        return task
+
+    def _spawn_ended(self, _: object) -> None:
+        self._spawned -= 1
+        self.wake()
+
+    @property
+    def is_asking_model(self) -> bool:
+        return any(step.kind == "model" for step in self._calls.values())
 
     def pause(self, reason: str) -> None:
         self.paused = self.paused or reason
@@ -89,7 +107,6 @@ class Flights:
             step = flight.result()
             if step.usage and not step.cached:
                 self.backend.spent(step.usage)
-        self.wake()
 
     async def _settled(self, work: asyncio.Task[Any]) -> None:
         await asyncio.shield(asyncio.gather(work, return_exceptions=True))
@@ -109,11 +126,12 @@ class Flights:
         elif waiting and self._has_slot:
             self._has_slot = False
             self.backend.release_slot()
+        elif not (waiting or self._spawned):
+            self._on_stuck()
 
     async def _record(self) -> None:
         await self.backend.record(self._notebook.take())
         self._flush = None
-        self.wake()
 
     async def land(self) -> None:
         """Start nothing more, let side effects under way end, and cancel the other calls."""

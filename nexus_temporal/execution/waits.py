@@ -43,6 +43,9 @@ class Waits:
 
         async def run_out(step: Step) -> Step:
             await self._flights.backend.sleep(step.started + delay - self._flights.backend.now(), step)
+            if not is_sleep and self._flights.is_asking_model:
+                # Shielded, because a local activity that is cancelled midway does not replay.
+                step = await asyncio.shield(self._flights.spawn(self._flights.backend.failing(step)))
             return structs.replace(step, duration=delay if is_sleep else 0.0)
 
         try:
@@ -119,8 +122,10 @@ class Waits:
         recorded: Recorded | None = ledger.seed.claim(draft, "")
         if recorded and recorded.step.status != "started":
             await flights.turn(recorded.order)
-            ledger.accept(branch, draft, recorded.step, live=False)
-            return recorded.step
+            if ledger.deadlines.holds(branch, recorded.step):
+                ledger.accept(branch, draft, recorded.step, live=False)
+                return recorded.step
+            recorded = None
         await flights.ready_to_start()
         # A wait that a crash interrupted keeps its deadline.
         step = recorded.step if recorded else structs.replace(draft, started=flights.backend.now())
@@ -132,6 +137,7 @@ class Waits:
             if not flights.suspended.done():
                 ledger.notebook.add(Withdrawn(step.id))
             raise
+        step = ledger.deadlines.ended(branch, step)
         ledger.notebook.add(step)
         ledger.accept(branch, draft, step, live=True)
         return step

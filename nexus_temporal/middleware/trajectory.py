@@ -63,10 +63,10 @@ class GlobalTrajectoryMiddleware:
         if meta.name == "start":
             mark, detail = "-->", self._brief(_shown_input(node.kind, event.input))
         elif meta.name == "success":
-            mark, detail = "<--", self._brief(_shown_output(node.kind, event.output))
+            mark, detail = "<--", self._result(node, event.output)
         else:
             mark, detail = "<-!", self._cut(explain(event.error)).replace("\n", "\n    ")
-        line = f"{mark} {self._prefixes[node.kind]}{node.name}: {detail}"
+        line = f"{mark} {self._prefixes[node.kind]}{node.name}{detail and ': '}{detail}"
         text = textwrap.indent(printable(redact(line)), "  " * self._depth(node))
         if isinstance(self._target, logging.Logger | logging.LoggerAdapter):
             self._target.info("%s", text)
@@ -75,6 +75,9 @@ class GlobalTrajectoryMiddleware:
             target.write(text + "\n")
             if hasattr(target, "flush"):
                 target.flush()
+
+    def _result(self, node: RunContext, output: Any) -> str:
+        return self._brief(_shown_output(node.kind, output))
 
     def _depth(self, node: RunContext) -> int:
         depth = 0

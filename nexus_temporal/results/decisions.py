@@ -1,6 +1,7 @@
 """What people decide about runs, checked against what the runs are waiting for."""
 
 import getpass
+import math
 import socket
 import sqlite3
 import time
@@ -61,14 +62,17 @@ def answer(
         need = "is waiting for approval" if kind == "approval" else "needs resolving"
         if not found:
             raise InputError(f"No call{f' of {run_id!r}' if run_id else ''} {need}.")
+        late = [(run, wait) for run, wait in found if (wait.deadline or math.inf) < time.time()]
+        if len(late) == len(found):
+            run, wait = late[0]
+            raise InputError(f"The deadline for {show(wait)} in {run!r} has passed, which rejects it.")
+        found = [each for each in found if each not in late]
         if len(found) > 1 and not every:
             lines = [f"  {run!r} --call {wait.target[:8]}  {show(wait)[:200]}" for run, wait in found[:20]]
             advice = f"More than one call {need}. Name the run and the call, or give --all:"
             raise InputError("\n".join([advice, *lines]))
         answers = []
         for run, wait in found:
-            if wait.deadline is not None and wait.deadline < time.time():
-                raise InputError(f"The deadline for {show(wait)} in {run!r} has passed, which rejects it.")
             decision = make(
                 db, verdict=verdict, run_id=run, target=wait.target, value=value, waives=wait.blockers
             )

@@ -15,11 +15,14 @@ from nexus_temporal.runtime.executor import current_executor
 Body = Callable[[RunContext, dict[str, Any]], Awaitable[Any]]
 Setup = Callable[[RunContext], object]
 
+_REFUSALS = 20
+
 
 class Node(RunContext):
     _task: "asyncio.Task[Any] | None" = None  # set while an abort should cancel it
     _interrupted = False
     _live_children = 0
+    _refused = 0
     _childless: "asyncio.Future[None] | None" = None
     _error: BaseException | None = None
 
@@ -28,6 +31,10 @@ class Node(RunContext):
     ) -> Any:
         parent = self.parent
         assert parent is None or isinstance(parent, Node)
+        if parent and parent.signal.aborted:
+            parent._refused += 1
+            if parent._refused > _REFUSALS:  # a loop that retries on any Exception would spin for ever
+                raise asyncio.CancelledError
         start = self._untraced = StartEvent(input)
         task = self._task = asyncio.current_task()
         assert task is not None

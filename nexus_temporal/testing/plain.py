@@ -1,6 +1,7 @@
 """Runs a config with no server: the same engine and the same calls, and nothing recorded."""
 
 import asyncio
+import concurrent.futures
 import itertools
 import tempfile
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from nexus_temporal.blobs import open_store
 from nexus_temporal.config.models import BatchItem, RunInput, RunOutput
 from nexus_temporal.config.secrets import Secrets
 from nexus_temporal.config.sources import prepare
-from nexus_temporal.errors import EndpointError, EndpointRefusedError
+from nexus_temporal.errors import EndpointError, EndpointRefusedError, FrameworkError
 from nexus_temporal.execution.backend import Backend
 from nexus_temporal.execution.execution import Execution, software
 from nexus_temporal.host import code
@@ -57,6 +58,16 @@ class _Direct(Backend):
                 return Try(call, number).raised(EndpointError(refusal.message, is_retryable=False))
         raise AssertionError
 
+    def release_slot(self) -> None:
+        assert self.execution is not None
+        waits = list(self.execution.flights.waiting.values())
+        if endless := [wait for wait in waits if wait.deadline is None]:
+            problem = f"the run waits for the {endless[0].kind} {endless[0].name}"
+            advice = (
+                "under run_plain nobody can give it. Set a timeout, or answer for the call in a listener."
+            )
+            self.execution.ledger.fail(FrameworkError(f"{problem}, and {advice}", is_fatal=True))
+
     async def _fetch(self, tip: str, count: int) -> Delta:
         assert self.execution is not None
         return self.execution.engine.transcripts.page(tip, count)
@@ -71,10 +82,12 @@ async def run_plain(config: RunInput | dict[str, Any], upstream: dict[str, Any] 
     software()
     with tempfile.TemporaryDirectory() as folder:
         backend = _Direct(Path(folder))
+        cancelled: concurrent.futures.Future[None] = concurrent.futures.Future()
 
         async def execute() -> RunOutput:
-            backend.execution = Execution(Ticket("plain", "run"), prepared, Past(), backend)
-            ended = await backend.execution.run(upstream or {}, Began({}), outer_loop=backend.outer)
+            execution = backend.execution = Execution(Ticket("plain", "run"), prepared, Past(), backend)
+            asyncio.wrap_future(cancelled).add_done_callback(lambda _: execution.cancel("cancelled"))
+            ended = await execution.run(upstream or {}, Began({}), outer_loop=backend.outer)
             assert ended is not None
             return RunOutput.model_validate_json(bytes(ended.output))
 
@@ -82,8 +95,13 @@ async def run_plain(config: RunInput | dict[str, Any], upstream: dict[str, Any] 
             with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
                 return runner.run(execute())
 
+        running = asyncio.create_task(asyncio.to_thread(on_own_loop))
         try:
-            return await asyncio.to_thread(on_own_loop)
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            cancelled.set_result(None)
+            await running
+            raise
         finally:
             await backend.models.gateway.close()
             await backend.pool.close()

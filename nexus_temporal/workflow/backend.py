@@ -56,6 +56,9 @@ class TemporalBackend(Backend):
         if seconds > 0:
             await workflow.sleep(seconds)
 
+    async def failing(self, timer: Step) -> Step:
+        return unpack(await self.outbox.marker(messages.FAILING, pack(timer)), Step)
+
     async def record(self, notes: list[Raw]) -> None:
         await self.outbox.record({"type": "notes", "notes": notes}, "The run's output")
 
@@ -118,6 +121,8 @@ class TemporalBackend(Backend):
             raise EndpointRefusedError(cause.message)
         if step.effects == "once":
             return step
+        if (flight := asyncio.current_task()) and flight.cancelling():  # it failed because we stopped it
+            raise asyncio.CancelledError
         kind = ToolError if step.kind == "tool" else FrameworkError
         reason = cause.message if isinstance(cause, exceptions.FailureError) else cause
         raise kind(f"no worker could finish the call of {step.name}: {reason}", is_fatal=True)

@@ -51,13 +51,16 @@ class Outbox:
 
     async def record(self, notes: Any, what: str) -> None:
         """Put `notes` in history as a marker, which costs no round trip of its own."""
-        packed = self.pack(notes, what)
+        await self.marker(NOTE, self.pack(notes, what))
+
+    async def marker(self, activity: str, packed: RawValue) -> RawValue:
         async with self.local:
             await self.make_room(packed)
-            await workflow.execute_local_activity(
-                NOTE,
+            result: RawValue = await workflow.execute_local_activity(
+                activity,
                 packed,
                 result_type=RawValue,
                 start_to_close_timeout=timedelta(minutes=5),
                 retry_policy=RetryPolicy(maximum_attempts=10),
             )
+            return result

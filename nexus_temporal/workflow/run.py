@@ -43,7 +43,9 @@ class NexusRun:
         self._cancel: str | None = None
 
     @workflow.run
-    async def run(self, run_input: RawValue, ticket: RawValue = _ABSENT, given: RawValue = _ABSENT) -> RawValue:
+    async def run(
+        self, run_input: RawValue = _ABSENT, ticket: RawValue = _ABSENT, given: RawValue = _ABSENT
+    ) -> RawValue:
         own_id = workflow.info().workflow_id
         self._ticket = Ticket(own_id, own_id) if ticket is _ABSENT else unpack(ticket, Ticket)
         self._given = unpack(given, Given)
@@ -51,6 +53,7 @@ class NexusRun:
             run_input = pack(plain(run_input))
         self._is_alone = self._ticket.batch_id == own_id
         self._backend = TemporalBackend(this_site(), self._ticket)
+        _unwind_on_eviction()
         work = asyncio.create_task(self._execute(run_input, is_resolved=ticket is not _ABSENT))
         await to_its_end(work, lambda: self._stop("cancelled"))
         config, ended = work.result()
@@ -201,6 +204,18 @@ async def to_its_end(work: asyncio.Task[Any], on_cancel: Callable[[], None]) -> 
             if work.cancelled() or workflow.cancellation_reason() is None:  # the worker is evicting it
                 raise
             on_cancel()
+
+
+def _unwind_on_eviction() -> None:
+    """Temporal cancels each task once, but a `finally` block may then wait for a task that has gone."""
+    loop: Any = asyncio.get_running_loop()
+
+    def unwind(rounds: int) -> None:
+        # asyncio.all_tasks would go through the tasks of every run on this worker.
+        if rounds and any([task.cancel() for task in loop._tasks]):  # noqa: C419
+            loop.call_soon(unwind, rounds - 1)
+
+    asyncio.create_task(asyncio.Event().wait()).add_done_callback(lambda _: unwind(1000))
 
 
 def stamped(decision: Decision) -> Decision:
