@@ -28,7 +28,7 @@ _WAITS_TOLD = 20
 
 class Progress:
     def __init__(self, *, counts: bool = True) -> None:
-        self.on_tick: Callable[[], None] = lambda: None
+        self.on_tick: Callable[[], None] | None = None  # asks for approvals, so they are not also told
         self._stream = sys.stderr  # before the capture of runs' output wraps it
         self._shows_counts = counts
         self._live: Live | None = None
@@ -67,7 +67,8 @@ class Progress:
         pause = 0.0
         while True:
             now = time.monotonic()
-            self.on_tick()
+            if self.on_tick:
+                self.on_tick()
             self._tell_waits(db, path)
             reasons = (
                 Counter(reason for _, reason in activities.retrying.values()) if activities else Counter()
@@ -86,9 +87,8 @@ class Progress:
         return is_new
 
     def _tell_waits(self, db: sqlite3.Connection, path: Path) -> None:
-        for kind, verb in (
-            (("approval", "approve"), ("event", "signal")) if len(self._told) < _WAITS_TOLD else ()
-        ):
+        verbs = {"event": "signal"} if self.on_tick else {"approval": "approve", "event": "signal"}
+        for kind, verb in verbs.items() if len(self._told) < _WAITS_TOLD else ():
             for run_id, wait in decisions.waiting(db, kind)[:_WAITS_TOLD]:
                 if (run_id, wait.target, wait.since) not in self._told:
                     self._told.add((run_id, wait.target, wait.since))

@@ -20,6 +20,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from nexus_temporal.errors import DeterminismError
+from nexus_temporal.execution import ordering
 from nexus_temporal.runtime.watchers import in_watcher
 
 
@@ -196,6 +197,8 @@ def install() -> None:
     _refuse_on_loops()
     _refuse_stat()
     _replace_clocks()
+    _replace(asyncio, "wait", lambda _, *args, **kwargs: ordering.wait(*args, **kwargs))
+    _replace(asyncio, "as_completed", lambda _, *args, **kwargs: ordering.AsCompleted(*args, **kwargs))
     _replace_generator(random, "chance")
     for module, name in ((os, "urandom"), (random, "_urandom")):
         _replace(module, name, lambda world, size: world.entropy.randbytes(size), has_state=True)

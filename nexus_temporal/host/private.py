@@ -13,7 +13,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import timedelta
 from pathlib import Path
 
-from google.protobuf.duration_pb2 import Duration
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.converter import DataConverter
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
@@ -24,7 +23,7 @@ from nexus_temporal import disk
 from nexus_temporal.blobs import open_store
 from nexus_temporal.cipher import load_key
 from nexus_temporal.errors import StoppedError
-from nexus_temporal.host.connection import Connection, with_codec
+from nexus_temporal.host.connection import RETENTION, Connection, with_codec
 from nexus_temporal.host.effects import EffectLog
 from nexus_temporal.host.exporter import Exporter
 from nexus_temporal.host.server import Server
@@ -38,7 +37,6 @@ from nexus_temporal.workflow.site import Site
 
 # Not "default", which deletes histories after a day: a crashed batch may lie for months.
 _NAMESPACE = "nexus"
-_RETENTION = Duration(seconds=3650 * 86400)
 _MAX_CALLS = 20_000
 _GRACE_SECONDS = 0.7  # for calls in flight when we stop
 _SHUTDOWN_SECONDS = 1.0
@@ -160,7 +158,7 @@ class Private:
         )
         client = await server.connect(namespace=_NAMESPACE, data_converter=converter, runtime=runtime)
         request = RegisterNamespaceRequest(
-            namespace=_NAMESPACE, workflow_execution_retention_period=_RETENTION
+            namespace=_NAMESPACE, workflow_execution_retention_period=RETENTION
         )
         try:
             await client.workflow_service.register_namespace(request, retry=True)
