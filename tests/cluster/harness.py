@@ -70,8 +70,7 @@ class Team(Project):
         """Returns run-batch's arguments for these items, into NAME.db."""
         self.write(f"{name}.json", {"items": items, "batch_config": batch_config})
         source = f"""
-            import contextlib
-import json, pathlib
+            import json, pathlib
             from nexus_temporal import BatchItem
             given = json.loads(pathlib.Path("{name}.json").read_text())
             batch_config = given["batch_config"]

@@ -1,6 +1,5 @@
 """The commands in docs/cluster.md and docs/operating.md, run as they are written."""
 
-import json
 import re
 import sys
 from pathlib import Path
@@ -63,6 +62,6 @@ def test_each_steering_command_has_its_effect(reader, verb):
     reader.submit("NexusBatch", verb, {"items": [item("a", send(verb), ["event", "go"])]})
     until(lambda: "nexus.waiting" in reader.workflow("show", verb, "-o", "json").stdout)
     shell(reader, STEERING[verb].replace("nightly", verb)).wait()
-    result = reader.workflow("result", verb, "-o", "json", code=None)
-    assert json.loads(result.stdout)["status"] == EXPECTED[verb]
+    reader.workflow("result", verb, code=None)
+    assert reader.state(verb) == EXPECTED[verb]
     assert reader.lines(verb) == ["a"]

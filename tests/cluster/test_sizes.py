@@ -1,7 +1,5 @@
 """Long chains, wide fan-ins and large payloads. NEXUS_TEST_FULL=1 gives the full sizes."""
 
-import os
-
 import pytest
 
 from tests.cluster.harness import IS_FULL, SHORT_HISTORIES, hold, item
@@ -56,8 +54,7 @@ def test_a_chain_passes_each_output_on(team):
 LARGE = [item("result", ["bulk", {"size": TEN_MB}]), item("instance", text="x" * TEN_MB)]
 
 
-def test_ten_megabytes_pass_through_the_blob_store(team, location):  # noqa: F811
-    team.env |= {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "NO_PROXY"))}
+def test_ten_megabytes_pass_through_the_blob_store(location, team):  # noqa: F811
     team.start_worker("--blob-store", location)
     team.nexus(*team.batch("big", LARGE), *team.there, "--blob-store", location)
     outputs = team.outputs("big.db")

@@ -39,17 +39,20 @@ class Model:
 
     def __init__(self):
         self.is_holding = False
-        self.held = set()
+        self.held, self.released, self.finished = set(), set(), set()
 
     async def __call__(self, body):
         run_id, turn = turn_of(body)
         try:
-            while turn == 1 and self.is_holding:
+            while turn == 1 and self.is_holding and run_id not in self.released:
                 self.held.add(run_id)
                 await asyncio.sleep(0.02)
         finally:
             self.held.discard(run_id)
-        return "done" if turn == 2 else Reply(tool_calls=[ToolCall("bulk", {"size": 8})])
+        if turn == 2:
+            self.finished.add(run_id)
+            return "done"
+        return Reply(tool_calls=[ToolCall("bulk", {"size": 8})])
 
 
 def assert_limits_held(team, db):
@@ -73,24 +76,26 @@ def test_killed_workers_cost_only_the_calls_in_flight(team):
         team.nexus(*team.batch("kill", items, max_concurrent=CAP), *team.there, "--detach")
         until(lambda: len(model.held) == CAP)
         workers += map(serving, [team.start_worker() for _ in range(kills)])
+        in_flight = set()
         for worker in workers[:kills]:
-            asked = len(endpoint.requests)
+            until(lambda: len(model.held - model.released) == CAP)
+            in_flight |= model.held
             worker.kill()
             began = time.monotonic()
-            time.sleep(0.5)
-            until(lambda: len(model.held) == CAP)
-            moved = len(endpoint.requests) - asked
-            print(f"{moved} calls moved in {time.monotonic() - began:.1f} s")
+            model.released |= in_flight
+            until(lambda: in_flight <= model.finished)
+            print(f"The runs had moved and ended after {time.monotonic() - began:.1f} s")
         model.is_holding = False
         team.workflow("result", team.batch_id("kill.db"))
     team.nexus("sync", "-d", "kill.db")
     assert_limits_held(team, "kill.db")
-    answered = [turn_of(request.body) for request in endpoint.requests if not request.disconnected]
-    assert sorted(answered) == sorted((each["run_id"], turn) for each in items for turn in range(3))
+    assert team.outputs("kill.db") == {each["run_id"]: {"answer": "done"} for each in items}
     bodies = collections.defaultdict(list)
     for request in endpoint.requests:
         bodies[turn_of(request.body)].append(request.body)
-    assert sum(len(sent) > 1 for sent in bodies.values()) == CAP
+    repeated = {turn for turn, sent in bodies.items() if len(sent) > 1}
+    assert len(repeated) >= CAP
+    assert repeated <= {(run_id, 1) for run_id in in_flight}
     assert all(body == sent[0] for sent in bodies.values() for body in sent)
 
 
