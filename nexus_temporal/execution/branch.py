@@ -12,13 +12,16 @@ TimerFactory = Callable[[float, Callable[[], object], bool], Any]
 
 
 class Branch:
-    __slots__ = ("_finished", "_start", "_tip", "elapsed", "start_timer")
+    __slots__ = ("_finished", "_start", "_tip", "elapsed", "parent", "start_timer")
 
-    def __init__(self, start_timer: TimerFactory, tip: str = "", elapsed: float = 0.0) -> None:
-        self.start_timer = start_timer
-        self._start = self._tip = tip
+    def __init__(self, start_timer: TimerFactory, parent: "Branch | None" = None) -> None:
+        self.start_timer, self.parent = start_timer, parent
+        self._start: str = parent.tip if parent else ""
+        self._tip: str = self._start
         self._finished: list[Branch] = []
-        self.elapsed = elapsed  # time in steps along the longest path to here
+        self.elapsed: float = (
+            parent.elapsed if parent else 0.0
+        )  # time in steps along the longest path to here
 
     @property
     def tip(self) -> str:
@@ -34,7 +37,13 @@ class Branch:
         self._tip = digest(key, result_digest)
 
     def fork(self) -> "Branch":
-        return Branch(self.start_timer, self.tip, self.elapsed)
+        return Branch(self.start_timer, self)
+
+    def is_within(self, other: "Branch") -> bool:
+        branch: Branch | None = self
+        while branch and branch is not other:
+            branch = branch.parent
+        return branch is other
 
     def join(self, child: "Branch") -> None:
         self.elapsed = max(self.elapsed, child.elapsed)

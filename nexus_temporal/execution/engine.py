@@ -99,12 +99,11 @@ class Engine:
             details.client = settings.model_dump(exclude={"request_args"}, exclude_defaults=True)
             return Call(draft, settings.max_retries, model=details)
 
-        earlier_expiry = self._ledger.last_expiry
         try:
             step = await self._step(branch, draft, call, on_token)
         except asyncio.CancelledError:
-            if self._ledger.last_expiry is not earlier_expiry:
-                self._ledger.check_expiry(draft)
+            if failure := self._ledger.deadlines.endpoint_failure(self._ledger.last_expiry, draft):
+                self.fail(failure)
             raise
         self.transcripts.keep(head, step.id)
         self.transcripts.keep(thread, step.id)
@@ -123,16 +122,18 @@ class Engine:
     ) -> Step:
         ledger, flights = self._ledger, self._flights
         ledger.count_call()
-        if recorded := ledger.seed.claim(draft, self._workspace):
-            await flights.turn(recorded.order)
-            step = recorded.step
-        else:
-            await flights.ready_to_start()
-            if given := draft.effects != "none" and ledger.seed.given_result(draft):
-                ledger.notebook.add(step := given)
+        recorded = ledger.seed.claim(draft, self._workspace)
+        with ledger.deadlines.awaiting(branch, draft, is_recorded=recorded is not None):
+            if recorded:
+                await flights.turn(recorded.order)
+                step = recorded.step
             else:
-                step = await self._live(branch, call(), on_token)
-            await flights.turn(LIVE_RESULT)
+                await flights.ready_to_start()
+                if given := draft.effects != "none" and ledger.seed.given_result(draft):
+                    ledger.notebook.add(step := given)
+                else:
+                    step = await self._live(branch, call(), on_token)
+                await flights.turn(LIVE_RESULT)
         ledger.accept(branch, draft, step, live=recorded is None)
         branch.append(draft.key, step.digest)
         return step

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from nexus_temporal.config.models import CacheStats, RunInput
-from nexus_temporal.errors import AbortError, EndpointError, FrameworkError, LimitError
+from nexus_temporal.errors import AbortError, FrameworkError, LimitError
 from nexus_temporal.execution.branch import Branch, current_branch
+from nexus_temporal.execution.deadlines import Deadlines
 from nexus_temporal.execution.guard import World
 from nexus_temporal.execution.notebook import Notebook
 from nexus_temporal.journal.calls import Ticket
@@ -34,7 +35,7 @@ class Ledger:
         self.failure: BaseException | None = None
         self.errors: list[tuple[BaseException, Step, Waiting | None]] = []
         self.last_expiry: Step | None = None
-        self._last_retried: Step | None = None  # a model call that needed more than one try
+        self.deadlines = Deadlines()
         self.ran_live = False  # in this attempt
         self.cache_stats = CacheStats()
         self.models: dict[str, None] = {}
@@ -100,7 +101,7 @@ class Ledger:
             self.sandbox = step.workspace.sandbox
         if step.kind == "model" and step.error is None:
             if step.tries > 1:
-                self._last_retried = step
+                self.deadlines.last_retried = step
             self.models[str(step.output.get("model") or step.name)] = None
             self.cache_stats.hits += step.cached
             self.cache_stats.misses += self._caching and own and not step.cached
@@ -115,20 +116,6 @@ class Ledger:
 
     def raised(self, error: BaseException, step: Step, remedy: Waiting | None) -> None:
         self.errors.append((error, step, remedy))
-
-    def check_expiry(self, call: Step) -> None:
-        """The task's own deadline has cut off a model call. A failing endpoint must not pass for a slow model."""
-        expiry, retried = self.last_expiry, self._last_retried
-        if expiry is None or expiry.kind != "timer":
-            return
-        reason = (expiry.output or {}).get(call.key)
-        if reason is None and retried and retried.finished > expiry.started:
-            reason = f"an earlier call needed {retried.tries} tries"
-        if reason is not None:
-            message = f"The task's timeout of {expiry.input:g} s passed while the endpoint was failing: {reason}"
-            error = EndpointError(message)
-            error.__cause__ = TimeoutError()  # so that a retry starts the timer again
-            self.fail(error)
 
     def _check(self, name: str, used: float) -> None:
         limit = getattr(self._limits, name)

@@ -175,4 +175,5 @@ def _describe(db: sqlite3.Connection, miss: Call | str, unused: list[journal.Ent
 def _contrast(now: object, then: object) -> str:
     new, old = dumps_text(now), dumps_text(then)
     start = max(len(commonprefix([new, old])) - 60, 0)
-    return f"is now {'…' * bool(start)}{new[start : start + 200]}, and was {'…' * bool(start)}{old[start : start + 200]}"
+    new, old = ("…" * bool(start) + text[start : start + 200] for text in (new, old))
+    return f"is now {new}, and was {old}"

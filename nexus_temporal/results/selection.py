@@ -75,7 +75,8 @@ def _set_journal_aside(db: sqlite3.Connection, run: sqlite3.Row, selection: Sele
     if selection.fresh:
         recorder.close_attempt(db, run_id, "cancelled", "cancelled", "Started over with --fresh.", now)
         if run["attempt"] or run["forked_from"]:
-            query = "UPDATE runs SET first_attempt = attempt + 1, fresh_at = ?, clock_origin = NULL WHERE run_id = ?"
+            query = """UPDATE runs SET first_attempt = attempt + 1, fresh_at = ?, clock_origin = NULL
+                       WHERE run_id = ?"""
             db.execute(query, (now, run_id))
     elif effects:
         decisions.make(db, verdict="allow", run_id=run_id, target="*", waives=[row["id"] for row in effects])
@@ -155,7 +156,8 @@ def past_of(db: sqlite3.Connection, run: sqlite3.Row) -> tuple[int, Past]:
     """The attempt that the run's next execution belongs to, and what that starts from."""
     run_id = run["run_id"]
     past = Past(clock_origin=run["clock_origin"], suspect=bool(run["suspect"]))
-    query = "SELECT body FROM decisions WHERE run_id = ? AND verdict != 'cancel' AND decided_at >= ? ORDER BY rowid"
+    query = """SELECT body FROM decisions
+               WHERE run_id = ? AND verdict != 'cancel' AND decided_at >= ? ORDER BY rowid"""
     past.decisions = [
         msgspec.json.decode(row[0], type=Decision) for row in db.execute(query, (run_id, run["fresh_at"]))
     ]

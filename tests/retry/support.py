@@ -96,6 +96,6 @@ _ALL = "SELECT * FROM runs ORDER BY position"
 
 @contextlib.contextmanager
 def laboratory(tmp_path_factory, script, **options):
-    with ScriptedEndpoint(script, **options) as endpoint:
-        with contextlib.closing(Lab(tmp_path_factory.mktemp("retry") / "project", endpoint)) as lab:
-            yield lab
+    folder = tmp_path_factory.mktemp("retry") / "project"
+    with ScriptedEndpoint(script, **options) as endpoint, contextlib.closing(Lab(folder, endpoint)) as lab:
+        yield lab

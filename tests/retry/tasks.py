@@ -1,12 +1,12 @@
 """The user's module in these tests. They copy it into a project, and edit its constants there."""
 
 import asyncio
-import os
 import random
 import time
 from pathlib import Path
 
 from pydantic import BaseModel
+from temporalio import workflow
 
 from nexus_temporal import RunAgent, idempotency_key, openai_client, run_info, sandbox, task, tool
 
@@ -95,7 +95,7 @@ async def held() -> None:
 
 
 @tool(effects="none", local=True)
-def add(a: int, b: int, padding: str = "") -> int:
+def add(a: int, b: int) -> int:
     """Add."""
     return a + b
 
@@ -125,17 +125,12 @@ def awkward() -> dict:
     return {AWKWARD: AWKWARD, "nan": float("nan"), "inf": float("inf"), "big": 2**70}
 
 
-@tool(effects="none")
-def process_id() -> int:
-    """Differs in each command."""
-    return os.getpid()
-
-
 TOOLS = {"send_held": send_held, "send_late": send_late, "send_failing": send_failing}
 
 
 class Input(BaseModel):
     run_agent: RunAgent
+    instance: dict | None = None
     prompt: str = ""
     count: int = 0
     seconds: float | None = None
@@ -216,6 +211,16 @@ async def drawing(input: Input) -> dict:
 
 
 @task
+async def impatient(input: Input) -> dict:
+    try:
+        async with asyncio.timeout(input.seconds):
+            reply = await ask("quick" if FIXED and input.count else "slow")
+    except TimeoutError:
+        reply = None
+    return graded(reply=reply)
+
+
+@task
 async def hopeless(input: Input) -> dict:
     await ask("first")
     raise ValueError("always")
@@ -276,8 +281,22 @@ async def unprintable(input: Input) -> dict:
 async def counting(input: Input) -> dict:
     receipt, total = await send(text="first"), 0
     for number in range(input.count):
-        total = await add(a=total, b=number, padding=input.prompt)
+        total = await add(a=total, b=number)
+    print("continued" if workflow.info().continued_run_id else "in one workflow")
     return graded(total=total, receipt=receipt, reply=await ask("last"))
+
+
+@task
+async def branching(input: Input) -> dict:
+    async def branch(name):
+        for number in range(input.count):
+            await ask(await look(word=f"{name}{number}"))
+            if number % 100 == 3:
+                await asyncio.sleep(0.2)
+
+    async with asyncio.timeout(3600):
+        await asyncio.gather(*map(branch, "abcd"))
+    return {"continued": bool(workflow.info().continued_run_id)}
 
 
 @task

@@ -44,14 +44,18 @@ def model(body):
     if prompt == "length":
         return Reply("cut o", finish_reason="length", usage=None)
     if prompt == "bad-calls" and turn == 0:
-        calls = [ToolCall("send", text, id="same") for text in ("", '{"text": "a', "[1]", '{"text": "a"} junk')]
+        calls = [
+            ToolCall("send", text, id="same") for text in ("", '{"text": "a', "[1]", '{"text": "a"} junk')
+        ]
         return Reply(tool_calls=[*calls, ToolCall("unknown", id="")])
     if prompt in ("huge", "endless", "awkward") and turn == 0:
         return calling(prompt)
     if prompt == "tokens":
         calls = [ToolCall("look", {"word": "w"})] if turn < TURNS - 1 else []
         return Reply("thinking", calls, fields={"prompt_token_ids": prompt_tokens(turn)})
-    return Reply(AWKWARD, choice_fields={"logprobs": {"content": [{"token": "\ud83d", "logprob": -float("inf")}]}})
+    return Reply(
+        AWKWARD, choice_fields={"logprobs": {"content": [{"token": "\ud83d", "logprob": -float("inf")}]}}
+    )
 
 
 def slowed_once(body):
@@ -154,22 +158,24 @@ def strict(text):
 @pytest.mark.parametrize("form", ["jsonl", "csv", "full", "ctrf", "atif"])
 def test_awkward_values_pass_through_every_export(lab, batch, form):
     assert (batch.runs["unprintable"].status, batch.runs["unprintable"].reward) == ("success", None)
-    lab.do("export", "--format", form, "-o", form)
+    lab.do("export", "--format", form, "-o", form, *["--steps"] * (form not in ("csv", "ctrf")))
     path = lab.folder / form
-    texts = [file.read_text() for file in (path.rglob("*.json") if path.is_dir() else [path])]
+    files = list(path.rglob("*.json*")) if path.is_dir() else [path]
+    texts = [file.read_text() for file in files]
     if form == "csv":
         assert len(list(csv.DictReader(texts[0].splitlines(keepends=True)))) == len(batch.runs)
     else:
-        for text in texts[0].split("\n")[:-1] if form == "jsonl" else texts:
-            strict(text)
+        for file, text in zip(files, texts, strict=True):
+            for document in text.split("\n")[:-1] if file.name.endswith("jsonl") else [text]:
+                strict(document)
     assert any("unprintable-error" in text for text in texts)
 
 
 def test_prompt_token_ids_are_stored_once_and_given_back_whole(lab, batch):
     [(stored,)] = lab.rows("SELECT sum(length(body)) FROM steps WHERE run_id = 'tokens' AND kind = 'model'")
     assert stored < 1.5 * len(json.dumps(prompt_tokens(TURNS - 1)))
-    lab.do("export", "--format", "full", "-o", "whole")
-    [steps] = (lab.folder / "whole").glob("**/tokens/journal*")
+    lab.do("export", "--format", "full", "--steps", "-o", "whole")
+    [steps] = (lab.folder / "whole").glob("**/tokens/steps.jsonl")
     steps = map(json.loads, steps.read_text().split("\n")[:-1])
     given = [step["output"]["prompt_token_ids"] for step in steps if step["kind"] == "model"]
     assert given == [prompt_tokens(turn) for turn in range(TURNS)]

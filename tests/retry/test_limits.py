@@ -41,7 +41,9 @@ def test_a_limit_ends_the_run_and_a_higher_one_goes_on_from_there(lab):
         run = stopped.runs[name]
         assert (run.status, run.failure_kind, run.model_calls) == ("failed", "limit", 3)
         assert f"limits.{name}" in run.error
-    assert {(stopped.runs[name].status, stopped.runs[name].failure_kind) for name in timed} == {("timeout", "limit")}
+    assert {(stopped.runs[name].status, stopped.runs[name].failure_kind) for name in timed} == {
+        ("timeout", "limit")
+    }
 
     lab.batch({name: looping(name, **{name: 2 * limit}) for name, limit in limits.items()})
     raised = lab.do("run-batch", "batch.yaml", "--limit", 3)

@@ -36,8 +36,21 @@ def test_a_long_run_continues_as_new_and_can_be_retried(tmp_path_factory):
         assert (failed.runs["counting"].tool_calls, failed.runs["talking"].tool_calls) == (STEPS + 1, 24)
         traced = "SELECT count(*) FROM trace_events WHERE run_id = 'counting' AND attempt = 1 AND name = ?"
         assert lab.rows(traced, "tool.add.start") == lab.rows(traced, "tool.add.success") == [(STEPS,)]
+        assert lab.rows("SELECT content FROM log_chunks WHERE attempt = 1") == [("continued\n",)]
 
         lab.edit()
         retried = lab.do("run-batch")
         assert (retried.asked, retried.calls) == ([], {})
         assert retried.runs["counting"].result["total"] == sum(range(STEPS))
+
+
+def test_concurrent_calls_to_the_server_each_happen_once(tmp_path_factory):
+    count = 2500 if FULL else 8
+    with laboratory(tmp_path_factory, model) as lab:
+        lab.write("lowered.py", "" if FULL else LOWER_THRESHOLD)
+        lab.batch({"run": case("branching", count=count, imports=["tasks", "lowered"])})
+        lab.start("run-batch", "batch.yaml", "-d", "results.db").wait(seconds=3000 if FULL else 150)
+        run = lab.runs()["run"]
+        assert (run.result, run.attempt) == ({"continued": True}, 1)
+        assert len(lab.endpoint.requests) == len(lab.calls()["run"]) == 4 * count
+        assert run.model_calls == run.tool_calls == 4 * count

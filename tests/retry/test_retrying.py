@@ -19,7 +19,7 @@ def model(body):
         return calling("send", text=prompt.split()[-1])
     if prompt.startswith("graded") and turn < 9:
         return calling("send", text="hello") if turn == 2 else calling("look", word=f"w{turn}")
-    return Reply(f"reply {next(replies)}", usage=USAGE)
+    return Reply(f"reply {next(replies)}", usage=USAGE, delay=60 * (prompt == "slow"))
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +30,12 @@ def origin(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def failed(origin):
-    cases = {name: case(name) for name in ("reprompted", "parallel", "moved", "sources", "drawing", "hopeless")}
+    cases = {
+        name: case(name) for name in ("reprompted", "parallel", "moved", "sources", "drawing", "hopeless")
+    }
     cases |= {name: case("solve", name, tools=TOOLS) for name in GRADED}
     cases |= {name: case("solve", "say hello", tools=TOOLS) for name in ("same-words", "other-words")}
+    cases |= {"still-slow": case("impatient", seconds=1), "now-quick": case("impatient", seconds=4, count=1)}
     origin.batch(cases)
     return origin.do("run-batch", "batch.yaml", "--retry-failed", 3, code=1)
 
@@ -76,7 +79,11 @@ def test_every_attempt_keeps_its_error_trace_and_cost(lab, retried):
     attempts = lab.rows("SELECT status, input_tokens, error FROM attempts WHERE run_id = 'graded-0'")
     assert [row[:2] for row in attempts] == [("failed", 600), ("failed", 0), ("success", 0)]
     assert "the grader is broken" in attempts[0][2]
-    assert lab.rows("SELECT DISTINCT attempt FROM trace_events WHERE run_id = 'graded-0'") == [(1,), (2,), (3,)]
+    assert lab.rows("SELECT DISTINCT attempt FROM trace_events WHERE run_id = 'graded-0'") == [
+        (1,),
+        (2,),
+        (3,),
+    ]
 
 
 def test_the_model_is_asked_again_from_the_first_changed_call(retried):
@@ -102,7 +109,11 @@ def test_a_side_effect_in_other_words_fails_the_run_and_shows_both(retried):
 
 
 def test_parallel_tools_each_get_their_own_result(retried):
-    assert retried.runs["parallel"].result["results"] == {"slow": "SLOW", "middle": "MIDDLE", "quick": "QUICK"}
+    assert retried.runs["parallel"].result["results"] == {
+        "slow": "SLOW",
+        "middle": "MIDDLE",
+        "quick": "QUICK",
+    }
     assert "parallel" not in retried.calls
 
 
@@ -120,6 +131,11 @@ def test_only_the_reading_tool_whose_source_changed_runs_live(retried):
 def test_the_clock_and_random_numbers_are_the_same_in_a_retry(retried):
     assert retried.runs["drawing"].status == "success"
     assert "drawing" not in retried.calls
+
+
+def test_a_recorded_timeout_holds_only_for_the_call_that_it_cut_off(retried):
+    assert (retried.runs["still-slow"].result["reply"], asked(retried, "slow")) == (None, [])
+    assert retried.runs["now-quick"].result["reply"].startswith("reply")
 
 
 def test_fresh_refuses_to_forget_a_side_effect(lab, retried):
@@ -161,7 +177,12 @@ def test_forks_pay_only_for_what_follows_their_step(lab, retried):
     assert len({fork.result["answer"] for fork in forks}) == 4
     for fork in forks:
         assert (fork.model_calls, fork.input_tokens, fork.saved_calls) == (2, 120, 16)
-        assert json.loads(fork.forked_from) == {"run_id": "graded-0", "attempt": 3, "step": 17, "root": "graded-0"}
+        assert json.loads(fork.forked_from) == {
+            "run_id": "graded-0",
+            "attempt": 3,
+            "step": 17,
+            "root": "graded-0",
+        }
 
 
 def test_a_fork_refuses_to_discard_a_side_effect(lab, retried):
