@@ -32,6 +32,7 @@ class Stuck(AssertionError):
 class Trial:
     def __init__(self, folder, runs, *, cluster=False):
         self.project, self.runs, self.cluster = Project(folder), runs, cluster
+        self.project.env["PYTHONFAULTHANDLER"] = "1"
         self.model = Model()
         self.endpoint = ScriptedEndpoint(self.model)
         self.commands = []
@@ -166,7 +167,9 @@ class Trial:
             owner = self._server if target == "server" and self.cluster else self.commands[-1]
         if owner.process.poll() is not None:
             if owner is not self.commands[-1]:
-                raise Stuck(f"the {target} ended by itself: {owner.stderr[-2000:]}")
+                raise Stuck(
+                    f"the {target} ended with code {owner.process.returncode}: {owner.stderr[-2000:]}"
+                )
             return None
         process = psutil.Process(owner.process.pid)
         if target == "server" and not self.cluster:
