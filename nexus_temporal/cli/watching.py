@@ -39,28 +39,52 @@ class Screen:
 
     def __init__(self) -> None:
         self._stream = sys.stderr
-        self.is_mid_line = False
+        self._is_mid_line = False
+        self._held: list[tuple[str, bool]] | None = None  # what would push an open question up the screen
+        self._unshown: dict[RunContext, str] = {}  # of replies under way; only the first is shown as it comes
         self._trajectory = _Trajectory(self)
 
     def bind(self, ctx: RunContext) -> None:
         self._trajectory.bind(ctx)
+        ctx.emitter.on("finish", lambda *_: self.end_question(), is_blocking=False)
         ctx.emitter.on("agent.tool_calling.start", _stream_final_answer)
-        ctx.emitter.on(_is_streamed, self._streamed, match_nested=True, is_blocking=False)
+        ctx.emitter.on(_is_from_live_model, self._heard, match_nested=True, is_blocking=False)
 
     def write(self, text: str) -> None:
-        self.show(("\n" if self.is_mid_line else "") + text)
+        self.show(text, on_new_line=True)
 
-    def show(self, text: str) -> None:
-        if text:
-            self.is_mid_line = not text.endswith("\n")
+    def show(self, text: str, on_new_line: bool = False) -> None:
+        if self._held is not None:
+            self._held.append((text, on_new_line))
+        elif text := "\n" * (on_new_line and self._is_mid_line) + text:
+            self._is_mid_line = not text.endswith("\n")
             self._stream.write(printable(redact(text)))
             self._stream.flush()
 
-    def _streamed(self, piece: Any, meta: EventMeta) -> None:
-        if piece.reset:
+    def ask(self, question: str) -> None:
+        self.write(question)
+        self._held = []
+
+    def end_question(self, *, was_entered: bool = False) -> None:
+        held, self._held = self._held, None
+        self._is_mid_line &= not was_entered
+        for text, on_new_line in [("", True), *(held or ())]:
+            self.show(text, on_new_line)
+
+    def _heard(self, piece: Any, meta: EventMeta) -> None:
+        node = meta.node
+        assert node is not None
+        if meta.name in ("success", "error"):
+            self.write(self._unshown.pop(node, ""))
+        elif meta.name in ("new_token", "update") and piece.reset:
+            self._unshown.pop(node, None)
             self.write("")
-        else:
-            self.show(piece.delta if meta.name == "update" else piece.text)
+        elif meta.name in ("new_token", "update"):
+            text = piece.delta if meta.name == "update" else piece.text
+            self._unshown[node] = self._unshown.get(node, "") + text
+            if node is next(iter(self._unshown)):
+                self.show(self._unshown[node])
+                self._unshown[node] = ""
 
 
 def _stream_final_answer(event: StartEvent, meta: EventMeta) -> None:
@@ -74,13 +98,9 @@ def _stream_final_answer(event: StartEvent, meta: EventMeta) -> None:
         StreamToolCallMiddleware(FINAL_ANSWER, texts[0]).bind(meta.node)
 
 
-def _is_streamed(meta: EventMeta) -> bool:
+def _is_from_live_model(meta: EventMeta) -> bool:
     node = meta.node
-    return meta.name in ("new_token", "update") and node is not None and _is_live_model(node)
-
-
-def _is_live_model(node: RunContext) -> bool:
-    return node.kind == "model" and not node.replaying
+    return node is not None and node.kind == "model" and not node.replaying
 
 
 class Approver:
@@ -98,12 +118,12 @@ class Approver:
         waits = [wait for _, wait in decisions.waiting(self._db, "approval", self._run_id)]
         if self._asked and self._asked not in waits:
             self._asked = None
-            self._screen.write("That call no longer waits.\n")
+            self._screen.end_question()
         if waits and not self._asked:
             while self._has_input() and os.read(self._input, _LONGEST_LINE):
                 pass  # what was typed before the question does not answer it
             self._asked = waits[0]
-            self._screen.write(f"Allow {decisions.show(waits[0])}? y, n [reason], or new arguments as JSON: ")
+            self._screen.ask(f"Allow {decisions.show(waits[0])}? y, n [reason], or new arguments as JSON: ")
 
     def _has_input(self) -> bool:
         with contextlib.suppress(OSError):  # it is not our controlling terminal
@@ -112,11 +132,12 @@ class Approver:
         return not self._is_closed and bool(select.select([self._input], [], [], 0)[0])
 
     def _answer(self, wait: Waiting, line: str) -> None:
+        self._screen.end_question(was_entered=line.endswith("\n"))
         if not line:
             self._is_closed = True
             self._screen.write("The input has closed. Answer with `nexus approve` or `nexus reject`.\n")
             return
-        self._asked, self._screen.is_mid_line = None, not line.endswith("\n")
+        self._asked = None
         word, _, reason = line.strip().partition(" ")
         try:
             if word.lower().rstrip(",.") in ("n", "no"):
@@ -124,5 +145,7 @@ class Approver:
             elif (word.lower() in ("y", "yes") and not reason) or word.startswith("{"):
                 edited = plain(json.loads(line)) if word.startswith("{") else None
                 decisions.answer(self._db, "approve", self._run_id, wait.target, edited, every=False)
-        except (InputError, NotJsonError, ValueError) as error:
+        except InputError as error:
             self._screen.write(f"{error}\n")
+        except (NotJsonError, ValueError) as error:
+            self._screen.write(f"That is not JSON ({error}).\n")

@@ -51,7 +51,7 @@ class Execution:
         self.flights: Flights = Flights(backend, self.notebook, self.ledger.fail, self._stuck)
         self.waits = Waits(self.ledger, self.flights)
         self.engine = Engine(config, self.ledger, self.flights, self.waits)
-        self.cancelled = False
+        self.cancelled: str | None = None  # by whom, or why
         self._root: RunContext | None = None
         self._task: TaskRun | None = None
         self._running: asyncio.Task[Any] | None = None
@@ -59,14 +59,14 @@ class Execution:
 
     def cancel(self, reason: str) -> None:
         """A person's cancel, which stops side effects too."""
-        if self.ledger.failure is None:
-            self.cancelled = True
-            self._abort(AbortError(reason))
+        if self.ledger.failure is None and not self.cancelled:
+            self.cancelled = reason
+            self._abort(reason)
 
-    def _abort(self, error: BaseException) -> None:
+    def _abort(self, reason: BaseException | str) -> None:
         self.flights.sparing_effects = not self.cancelled
         if self._root is not None:
-            self._root.abort(error)
+            self._root.abort(reason)
         self.flights.wake()
 
     def _stuck(self) -> None:
@@ -133,7 +133,7 @@ class Execution:
     def _rooted(self, ctx: RunContext) -> None:
         self._root = ctx
         if self.cancelled:
-            ctx.abort("cancelled before it started")
+            ctx.abort(self.cancelled)
 
     def _printed(self, text: str) -> None:
         if not self.engine.replaying:
@@ -153,12 +153,12 @@ class Execution:
             output.task_output = None if error else plain(result)
         except Exception as problem:
             error = error or problem
-        if self.cancelled:
-            error = error or AbortError("cancelled")
+        if self.cancelled and (error is None or isinstance(error, asyncio.CancelledError)):
+            error = AbortError(self.cancelled)
         output.success = error is None
         if error is None:
             ended = outcome.succeeded(output)
         else:
-            ended = outcome.failed(output, error, ledger, cancelled=self.cancelled)
+            ended = outcome.failed(output, error, ledger, cancelled=bool(self.cancelled))
         ended.environment = {"models": list(ledger.models), "sandbox": ledger.sandbox}
         return ended

@@ -1,6 +1,7 @@
 """The life of one node: its events, its body, and its abort, all in the asyncio task that awaits it."""
 
 import asyncio
+import contextlib
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
@@ -57,8 +58,7 @@ class Node(RunContext):
                 self._trace_start()
                 self.signal.throw_if_aborted()
                 output = start.output if start.answered else await body(self, start.input)
-            except GeneratorExit:  # the coroutine is being collected, perhaps in another context
-                token = None  # type: ignore[assignment]
+            except GeneratorExit:
                 raise
             except BaseException as raised:
                 error = raised
@@ -81,7 +81,7 @@ class Node(RunContext):
             del self.emitter._targets[1 if parent else 0 :]
             if parent:
                 parent._child_ended()
-            if token:
+            with contextlib.suppress(ValueError):  # the coroutine is being collected, in another context
                 current_node.reset(token)
 
     def _interrupt_soon(self, reason: Any) -> None:

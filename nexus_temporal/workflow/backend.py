@@ -37,7 +37,8 @@ class TemporalBackend(Backend):
 
     @property
     def replaying(self) -> bool:
-        return workflow.unsafe.is_replaying()
+        # A watcher of live tokens asks from outside the workflow.
+        return workflow.in_workflow() and workflow.unsafe.is_replaying()
 
     @property
     def is_full(self) -> bool:

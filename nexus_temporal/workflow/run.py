@@ -55,7 +55,7 @@ class NexusRun:
         self._backend = TemporalBackend(this_site(), self._ticket)
         _unwind_on_eviction()
         work = asyncio.create_task(self._execute(run_input, is_resolved=ticket is not _ABSENT))
-        await to_its_end(work, lambda: self._stop("cancelled"))
+        await to_its_end(work, lambda: self._stop(_cancellation_reason()))
         config, ended = work.result()
         if ended is None and self._execution and self._execution.flights.paused is None:
             await self._continue(config)
@@ -204,6 +204,11 @@ async def to_its_end(work: asyncio.Task[Any], on_cancel: Callable[[], None]) -> 
             if work.cancelled() or workflow.cancellation_reason() is None:  # the worker is evicting it
                 raise
             on_cancel()
+
+
+def _cancellation_reason() -> str:
+    """Temporal puts words of its own before a reason that comes from the batch."""
+    return (workflow.cancellation_reason() or "").rpartition("with reason: ")[2] or "cancelled"
 
 
 def _unwind_on_eviction() -> None:

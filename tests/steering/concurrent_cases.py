@@ -26,7 +26,9 @@ class Which(BaseModel):
 
 @task
 async def named_case(input: Which):
-    return await (SCENARIOS[input.name]() if input.name in SCENARIOS else CASES[input.name](input.run_agent))
+    if input.name in SCENARIOS:
+        return await SCENARIOS[input.name]()
+    return await (CASES | STEERED)[input.name](input.run_agent)
 
 
 @tool(effects="none")
@@ -172,6 +174,22 @@ async def tasks_left_behind(run_agent):
 async def agents_side_by_side(run_agent):
     answers = await asyncio.gather(*(run_agent(user_prompt=text) for text in "aab"))
     assert [answer.output for answer in answers] == list("aab")
+
+
+async def _outside_events(run_agent):
+    return await asyncio.gather(wait_for_event("go"), nap(0.1), wait_for_event("go"), wait_for_event("end"))
+
+
+async def _busy(run_agent):
+    try:
+        await asyncio.gather(
+            nap(600), run_agent(user_prompt="hang"), asyncio.sleep(600), wait_for_event("no")
+        )
+    finally:
+        await tidy("up")
+
+
+STEERED = {"signalled": _outside_events, "cancelled": _busy}
 
 
 def _deep(call):

@@ -27,8 +27,11 @@ def of(task, *values, seconds=None):
     return {"task": task, "task_config": {"values": values, "seconds": seconds}}
 
 
-def write_batch(project, endpoint, runs, **batch_config):
-    items = [{"run_id": run_id, "config": config} for run_id, config in runs.items()]
+def write_batch(project, endpoint, runs, needs=None, **batch_config):
+    items = [
+        {"run_id": run_id, "config": config, "depends_on": (needs or {}).get(run_id, [])}
+        for run_id, config in runs.items()
+    ]
     project.write("batch.yaml", {"batch_config": batch_config, "defaults": defaults(endpoint), "runs": items})
 
 

@@ -8,7 +8,7 @@ from tests.steering.configs import DB, chat, crash, of, waits, write_batch
 HOLDING = {name: of(name) for name in ("hold_and_wait_in_cleanup", "hold_until_it_works")}
 BUSY = {
     "asking": chat("hang"),
-    "holding": chat("hi") | {"task": "chat_and_hold"},
+    "holding": chat("hi", task="chat_and_hold"),
     "sleeping": of("sleep_and_mail", seconds=600),
     **HOLDING,
     "waiting": of("wire_all", 1),
@@ -16,10 +16,7 @@ BUSY = {
 
 
 def start(project, endpoint):
-    runs = BUSY | {"queued": chat("hi", middleware={}) | {"task": "chat_and_hold"}}
-    write_batch(project, endpoint, runs)
-    source = project.folder / "batch.yaml"
-    source.write_text(source.read_text().replace('"queued",', '"queued", "depends_on": ["sleeping"],'))
+    write_batch(project, endpoint, BUSY | {"queued": chat("hi")}, needs={"queued": ["sleeping"]})
     command = project.start("run-batch", "batch.yaml", *DB)
     until(lambda: all(project.lines(f"{run_id}.log") for run_id in ("holding", *HOLDING)))
     until(lambda: waits(project) and endpoint.in_flight)

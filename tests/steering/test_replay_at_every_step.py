@@ -11,20 +11,31 @@ from temporalio.client import Client, WorkflowFailureError
 
 from nexus_temporal.host.server import Server
 from tests.runtime.scenarios import SCENARIOS
-from tests.steering.concurrent_cases import CASES
+from tests.steering.concurrent_cases import CASES, STEERED
 
 
 class Outcome(NamedTuple):
     error: str | None
+    output: object
     events: list
 
     def count(self, kind):
         return sum(event.HasField(f"{kind}_event_attributes") for event in self.events)
 
 
+async def steer(handle):
+    if handle.id == "signalled":
+        for name, data in [("end", None), ("go", 1), ("go", {"n": 2})]:
+            await handle.signal(name, data)
+    elif handle.id == "cancelled":
+        while len((await handle.describe()).raw_description.pending_activities) < 2:
+            await asyncio.sleep(0.05)
+        await handle.cancel()
+
+
 async def run_all(address, url):
     client = await Client.connect(address)
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 150
     slots = asyncio.Semaphore(8)
 
     async def run(name):
@@ -36,15 +47,19 @@ async def run_all(address, url):
         }
         async with slots:
             handle = await client.start_workflow("NexusRun", config, id=name, task_queue="nexus")
+            output = None
             try:
-                error = (await asyncio.wait_for(handle.result(), deadline - time.monotonic()))["error"]
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    await steer(handle)
+                    result = await handle.result()
+                error, output = result["error"], result["task_output"]
             except WorkflowFailureError as failure:
                 error = repr(failure.cause)
             except TimeoutError:
                 error = "it did not end"
-        return name, Outcome(error, list((await handle.fetch_history()).events))
+        return name, Outcome(error, output, list((await handle.fetch_history()).events))
 
-    return dict(await asyncio.gather(*map(run, [*CASES, *SCENARIOS])))
+    return dict(await asyncio.gather(*map(run, [*STEERED, *CASES, *SCENARIOS])))
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +83,16 @@ def test_it_passes_as_a_task(served, name):
 def test_a_call_that_a_listener_answers_schedules_no_activity(served):
     assert served[1]["answered_three_levels_down"].count("activity_task_scheduled") == 0
     assert served[1]["rewritten_three_levels_down"].count("activity_task_scheduled") == 3
+
+
+def test_plain_signals_are_outside_events(served):
+    assert served[1]["signalled"].output == [1, 0.1, {"n": 2}, None]
+
+
+def test_temporals_cancel_stops_every_call_and_starts_no_other(served):
+    outcome = served[1]["cancelled"]
+    assert outcome.count("workflow_execution_canceled") == 1
+    assert outcome.count("activity_task_scheduled") == outcome.count("activity_task_cancel_requested") == 2
 
 
 def test_every_run_is_evicted_without_complaint(served):

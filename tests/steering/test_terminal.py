@@ -34,11 +34,15 @@ class Terminal:
             self._shown += os.read(self._screen, 65536)
         return self._shown.decode(errors="replace").replace("\r\n", "\n")
 
+    def shows(self, text, times=1):
+        until(lambda: self.text.count(text) >= times or self.process.poll() is not None, 30)
+        assert self.text.count(text) == times
+
     def type(self, line):
         os.write(self._screen, f"{line}\n".encode())
 
     def answer(self, nth, line):
-        until(lambda: self.text.count(PROMPT) == nth)
+        self.shows(PROMPT, nth)
         self.type(line)
 
     def output(self):
@@ -47,6 +51,7 @@ class Terminal:
         return json.loads(self.process.stdout.read())
 
     def close(self):
+        print(self.text)  # pytest shows it if the test failed
         self.process.kill()
         self.process.communicate()
         os.close(self._screen)
@@ -70,11 +75,10 @@ def run(shared, endpoint):
 def test_the_trajectory_the_streamed_text_and_the_prompt_are_each_shown_once(run, shared, endpoint):
     reply = {"content": "Première moitié, " * 2 + "the end.", "pause": 0.3, **calling("wire", cents=5)}
     terminal = run("story", chat(reply))
-    until(lambda: "\nPremière" in terminal.text)
+    terminal.shows("\nPremière")
     assert endpoint.requests[-1].status is None  # the reply has not ended
     terminal.answer(1, "y")
     assert terminal.output()["agent_output"]["output"] == "wired 5"
-    print(terminal.text)
     assert [line.split(":")[0] for line in terminal.text.splitlines()] == [
         "--> task chat",
         "chatting",
@@ -98,10 +102,19 @@ def test_a_structured_answer_streams_as_text(run, endpoint):
     text = 'Voilà "one" 😀 \\ and then some more'
     reply = {"pause": 0.1, "chunk_size": 5, **calling("final_answer", text=text)}
     terminal = run("typed", chat(reply, agent_config={"output_type": "tests.steering.tasks:Answer"}))
-    until(lambda: "\nVoi" in terminal.text)
+    terminal.shows("\nVoi")
     assert endpoint.requests[-1].status is None
     assert terminal.output()["agent_output"]["output"] == {"text": text}
     assert terminal.text.splitlines().count(text) == 1
+
+
+def test_replies_that_stream_at_once_are_not_mixed(run, shared):
+    shared.write("release", "")
+    text = "abcdefghij" * 3
+    terminal = run("pair", chat({"content": text, "pause": 0.05, "chunk_size": 3}, task="chat_and_hold"))
+    terminal.output()
+    lines = terminal.text.splitlines()
+    assert "".join(line for line in lines if set(line) <= set(text)) == text * 2
 
 
 def test_each_way_to_answer(run, shared):
@@ -111,7 +124,9 @@ def test_each_way_to_answer(run, shared):
     terminal.answer(2, "{broken")
     terminal.answer(3, '{"cents": 7}')
     terminal.answer(4, "n not today")
-    until(lambda: terminal.text.count(PROMPT) == 5)
+    terminal.shows(PROMPT, 5)
+    until(lambda: shared.lines("answers.log"))
+    assert terminal.text.endswith(PROMPT)
     shared.nexus("approve", *DB, "answers")
     rejected = "a person rejected the call of wire: not today"
     assert terminal.output()["task_output"] == ["wired 7", rejected, "wired 3"]
