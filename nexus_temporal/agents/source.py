@@ -1,6 +1,7 @@
 """A function's source, read when it is decorated: workflow code cannot open files later."""
 
 import inspect
+import linecache
 import textwrap
 from collections.abc import Callable
 from types import CodeType
@@ -28,6 +29,7 @@ class Source:
             self._lines, self._first = [], code.co_firstlineno if code else 0
         # Neither form holds a path or a line number, so moving a function does not change it.
         self.digest = digest(textwrap.dedent("".join(self._lines)) or _fingerprint(code))
+        self.with_module = digest(self.digest, linecache.getlines(self._file))
 
     def place(self, line: int | None) -> str:
         """`file:line: text` of one of the function's lines, or of its first."""

@@ -106,9 +106,9 @@ def modules(config: RunInput) -> list[str]:
 
 
 def code_digest(config: RunInput) -> str:
-    """A digest of the source of the config's task, agent and tools."""
+    """A digest of the source of the config's tools, and of the modules that define its task and agent."""
     tools = [_find("tool", name, config, "agent_config.tools").spec.source for name in _tool_names(config)]
-    return digest([entry.source.digest for entry in _task_and_agent(config)], tools)
+    return digest([entry.source.with_module for entry in _task_and_agent(config)], tools)
 
 
 def _task_and_agent(config: RunInput) -> tuple[Task, Agent]:

@@ -109,7 +109,10 @@ def _replay(db: sqlite3.Connection, run: sqlite3.Row, *, record: bool) -> Ended 
     code.check_loadable(config)
     entries = journal.entries(db, run_id, run["attempt"])
     _, past = selection.past_of(db, run)
-    past.steps, past.failure, past.notes, past.seen = [entry.step for entry in entries], None, 0, 0
+    steps = {entry.step.id: entry.step for entry in entries}
+    # Earlier attempts' side effects may be why this one stopped.
+    steps |= {step.id: step for step in past.steps if step.effects != "none" and step.id not in steps}
+    past.steps, past.failure, past.notes, past.seen = list(steps.values()), None, 0, 0
     ticket = selection.ticket_of(run, get_metadata(db, "batch_id") or "", run["attempt"] + 1)
     upstream = {need: loads(raw) for need, raw in selection.upstream_of(db, loads(run["depends_on"])).items()}
     backend = _Offline()
@@ -123,9 +126,9 @@ def _replay(db: sqlite3.Connection, run: sqlite3.Row, *, record: bool) -> Ended 
         ended = runner.run(execute())
     assert ended is not None
     used = {note.step_id for note in backend.notes if isinstance(note, Used)}
-    unused = [
-        entry for entry in entries if entry.step.id not in used and entry.step.kind in ("model", "tool")
-    ]
+    query = "SELECT step_id FROM journal WHERE run_id = ? AND attempt = ? AND seq NOT NULL"
+    skipped = {row[0] for row in db.execute(query, (run_id, run["attempt"]))} - used
+    unused = [entry for entry in entries if entry.step.id in skipped and entry.step.kind in ("model", "tool")]
     if backend.miss:
         return _describe(db, backend.miss, unused)
     if ended.failure_kind == "unknown_outcome" and run["failure_kind"] != "unknown_outcome":

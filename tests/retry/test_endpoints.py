@@ -181,6 +181,10 @@ def test_prompt_token_ids_are_stored_once_and_given_back_whole(lab, batch):
     assert given == [prompt_tokens(turn) for turn in range(TURNS)]
 
 
+def test_replay_finds_no_difference_in_any_of_them(lab, batch):
+    assert lab.do("replay").stdout == ""
+
+
 def test_a_retry_asks_a_recovered_endpoint_again(lab, batch):
     failed = set(down)
     down.clear()

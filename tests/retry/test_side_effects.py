@@ -103,6 +103,10 @@ def test_resolve_gives_a_result_or_allows_one_call(resolved):
     assert resolved.runs["caught"].failure_kind == "unknown_outcome"
 
 
+def test_replay_takes_resolved_and_unresolved_calls_as_they_were(lab, resolved):
+    assert lab.do("replay").stdout == ""
+
+
 @pytest.fixture(scope="module")
 def finished_elsewhere(lab, resolved):
     with lab.elsewhere() as other:

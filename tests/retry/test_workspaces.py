@@ -73,6 +73,10 @@ def test_forks_do_not_see_each_others_files(lab, retried):
     assert sorted(first[27:] + second[27:]) == list("abcdef")
 
 
+def test_replay_needs_no_sandbox(lab, retried):
+    assert lab.do("replay", PATH="").stdout == ""
+
+
 def test_each_attempt_records_its_environment(retried):
     first, second = json.loads(retried.runs["run"].environment)
     for number, environment in enumerate((first, second), 1):
