@@ -20,6 +20,7 @@ from nexus_temporal.execution.flights import Flights
 from nexus_temporal.execution.guard import current_world
 from nexus_temporal.execution.ledger import Ledger
 from nexus_temporal.execution.notebook import Notebook
+from nexus_temporal.execution.ordering import order_task_groups
 from nexus_temporal.execution.waits import Waits
 from nexus_temporal.execution.watchdog import StalledError, stalled
 from nexus_temporal.journal.calls import Ticket
@@ -91,6 +92,7 @@ class Execution:
         began.clock_origin = self.ledger.world.now
         began.environment |= {**software(), "code": code_digest(self._config)}
         self.notebook.add(began)
+        order_task_groups()
         over = asyncio.Event()
         try:
             with branching(loop):

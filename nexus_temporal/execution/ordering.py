@@ -1,8 +1,11 @@
-"""`asyncio.wait` and `as_completed` for tasks. The originals keep sets, whose order differs on replay."""
+"""asyncio keeps tasks in sets, whose order differs on replay. These stand-ins keep them in order."""
 
 import asyncio
+import functools
 from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator
 from typing import Any
+
+from nexus_temporal.execution.branch import current_branch
 
 Future = asyncio.Future[Any]
 
@@ -28,6 +31,19 @@ class _InOrder(set[Future]):
             raise KeyError("pop from an empty set")
         self.remove(first := next(iter(self)))
         return first
+
+
+@functools.cache
+def order_task_groups() -> None:
+    """Make a run's TaskGroup cancel its members in the order in which they were started."""
+    original = asyncio.TaskGroup.__init__
+
+    def __init__(group: Any) -> None:
+        original(group)
+        if current_branch.get():
+            group._tasks = _InOrder(())
+
+    asyncio.TaskGroup.__init__ = __init__  # type: ignore[method-assign, assignment]
 
 
 async def wait(fs: Iterable[Future], **options: Any) -> tuple[set[Future], set[Future]]:

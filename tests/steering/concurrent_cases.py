@@ -76,6 +76,25 @@ async def a_task_group_whose_member_fails(run_agent):
 
 
 @case
+async def a_task_group_cancels_its_members_in_order(run_agent):
+    cancelled = []
+
+    async def member(n):
+        try:
+            await asyncio.sleep(600)
+        finally:
+            cancelled.append(n)
+            await shout(str(n))
+
+    with pytest.raises(ExceptionGroup):
+        async with asyncio.TaskGroup() as group:
+            for n in range(6):
+                group.create_task(member(n))
+            await order_item("tea")
+    assert cancelled == list(range(6))
+
+
+@case
 async def as_completed_decides_the_next_call(run_agent):
     order = [await each for each in asyncio.as_completed([nap(n / 100) for n in range(6)])]
     assert sorted(order) == [n / 100 for n in range(6)]
