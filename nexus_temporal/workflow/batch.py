@@ -47,6 +47,7 @@ class NexusBatch:
     def __init__(self) -> None:
         self._inbox: list[tuple[str, RawValue]] = []
         self._changed = False
+        self._woken_at = 0  # the history's length at the last change
 
     @workflow.run
     async def run(self, submission: RawValue = _ABSENT) -> RawValue:
@@ -84,6 +85,7 @@ class NexusBatch:
     async def _coordinate(self) -> bool:
         """Returns whether the batch has ended; if not, it must continue as new."""
         schedule, children, state, info = self._schedule, self._children, self._state, workflow.info()
+        lull = None
         while True:
             self._changed = False
             self._read_inbox()
@@ -111,9 +113,23 @@ class NexusBatch:
             if not children.chores:
                 if not schedule.active and (is_stopping or not (schedule.queued or state.pages)):
                     return True
-                if is_full:
+                if is_full and lull == info.get_current_history_length():
                     return False
+                if is_full:
+                    lull = await self._lull()
+                    continue
             await workflow.wait_condition(lambda: self._changed)
+
+    async def _lull(self) -> int | None:
+        """The history's length, if nothing but a short timer has woken this workflow task.
+
+        Temporal refuses to continue as new if an event arrives during the task, and the next try replays
+        the whole history. Trying again in that slow task would fail for as long as runs kept ending.
+        """
+        await workflow.sleep(0.001)
+        await workflow.wait_condition(lambda: True)  # after the task's other callbacks
+        length = workflow.info().get_current_history_length()
+        return None if self._woken_at == length else length
 
     def _dispatch(self, is_stopping: bool) -> bool:
         """Returns whether there is room for a run and none to start."""
@@ -255,3 +271,4 @@ class NexusBatch:
 
     def _wake(self) -> None:
         self._changed = True
+        self._woken_at = workflow.info().get_current_history_length()

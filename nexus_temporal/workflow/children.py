@@ -46,7 +46,8 @@ class Children:
         self._queue(workflow_id, workflow.get_external_workflow_handle(workflow_id).signal(name, pack(value)))
 
     def cancel(self, workflow_id: str) -> None:
-        self._queue(workflow_id, workflow.get_external_workflow_handle(workflow_id).cancel())
+        child = workflow.get_external_workflow_handle(workflow_id)
+        self._queue(workflow_id, child.cancel(reason=workflow.cancellation_reason() or ""))
 
     def watch(self) -> None:
         """Have an activity signal the ends of the children that Temporal will not report here."""

@@ -76,14 +76,13 @@ def test_killed_workers_cost_only_the_calls_in_flight(team):
         team.nexus(*team.batch("kill", items, max_concurrent=CAP), *team.there, "--detach")
         until(lambda: len(model.held) == CAP)
         workers += map(serving, [team.start_worker() for _ in range(kills)])
-        in_flight = set()
         for worker in workers[:kills]:
             until(lambda: len(model.held - model.released) == CAP)
-            in_flight |= model.held
+            held = set(model.held)
             worker.kill()
             began = time.monotonic()
-            model.released |= in_flight
-            until(lambda: in_flight <= model.finished)
+            model.released |= held
+            until(lambda: model.released <= model.finished)
             print(f"The runs had moved and ended after {time.monotonic() - began:.1f} s")
         model.is_holding = False
         team.workflow("result", team.batch_id("kill.db"))
@@ -95,7 +94,7 @@ def test_killed_workers_cost_only_the_calls_in_flight(team):
         bodies[turn_of(request.body)].append(request.body)
     repeated = {turn for turn, sent in bodies.items() if len(sent) > 1}
     assert len(repeated) >= CAP
-    assert repeated <= {(run_id, 1) for run_id in in_flight}
+    assert repeated <= {(run_id, 1) for run_id in model.released}
     assert all(body == sent[0] for sent in bodies.values() for body in sent)
 
 
