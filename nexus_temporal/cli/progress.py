@@ -87,18 +87,21 @@ class Progress:
         return is_new
 
     def _tell_waits(self, db: sqlite3.Connection, path: Path) -> None:
-        verbs = {"event": "signal"} if self.on_tick else {"approval": "approve", "event": "signal"}
-        for kind, verb in verbs.items() if len(self._told) < _WAITS_TOLD else ():
-            for run_id, wait in decisions.waiting(db, kind)[:_WAITS_TOLD]:
-                if (run_id, wait.target, wait.since) not in self._told:
-                    self._told.add((run_id, wait.target, wait.since))
-                    what = (
-                        f"approval of {decisions.show(wait)}"
-                        if kind == "approval"
-                        else f"the event {wait.name}"
-                    )
-                    words = [run_id, wait.name] if kind == "event" else [run_id]
-                    self.say(f"{run_id} waits for {one_line(what, 2000)}: {command(verb, path, *words)}")
+        kinds = ("event",) if self.on_tick else ("approval", "event")
+        for kind in kinds if len(self._told) < _WAITS_TOLD else ():
+            waits = decisions.waiting(db, kind)
+            per_run = Counter(run_id for run_id, _ in waits)
+            for run_id, wait in waits[:_WAITS_TOLD]:
+                if (run_id, wait.target, wait.since) in self._told:
+                    continue
+                self._told.add((run_id, wait.target, wait.since))
+                if kind == "event":
+                    what, how = f"the event {wait.name}", command("signal", path, run_id, wait.name)
+                else:
+                    which = f"--call {wait.target[:8]}" if per_run[run_id] > 1 else ""
+                    what = f"approval of {decisions.show(wait)}"
+                    how = command("approve", path, run_id, option=which)
+                self.say(f"{run_id} waits for {one_line(what, 2000)}: {how}")
 
     def _show(self, db: sqlite3.Connection, retries: list[str]) -> None:
         if not self._shows_counts:

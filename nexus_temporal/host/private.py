@@ -90,6 +90,7 @@ class Private:
         live.mkdir(mode=0o700)
         self._reserve = disk.Reserve(live)
         self._reserve.take()
+        self._check_room()
         load_key(live / "key", create=True)
         self._server = Server(live)
         try:
@@ -122,10 +123,14 @@ class Private:
                 raise StoppedError("The embedded Temporal server has died.")
             if self._polling.done():
                 raise StoppedError(f"The worker has failed: {self._polling.exception()}")
-            if self._reserve.is_needed:
-                raise StoppedError(f"The disk that holds {self._folder.parent} is full. Free some space.")
+            self._check_room()
             with contextlib.suppress(FileNotFoundError):  # the server does not wait for the disk itself
                 await asyncio.to_thread(disk.sync, wal)
+
+    def _check_room(self) -> None:
+        if self._reserve.is_needed:
+            self._reserve.release()
+            raise StoppedError(f"The disk that holds {self._folder.parent} is full. Free some space.")
 
     def _sessions(self) -> list[str]:
         """By name and not by count, since two copies of a file may each have gone on."""

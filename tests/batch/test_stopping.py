@@ -70,8 +70,15 @@ def test_ctrl_c_waits_for_a_once_tool_and_a_second_does_not(project, endpoint):
     until(lambda: not processes_in(project))
     assert project.statuses() == {"quick": "success"} | dict.fromkeys(["slow", "stuck", "gated"], "pending")
 
-    for name in ("hold-stuck", "gate"):
-        (project.folder / name).unlink()
+    project.write("hold-gated", "")
+    (project.folder / "gate").unlink()
+    command = start(project)
+    until(lambda: "gated 0" in project.lines("sent"))
+    command.send()
+    until(lambda: "Waiting for send in 'gated'" in command.stderr)
+    (project.folder / "hold-gated").unlink()
+    command.wait(130)
+
     start(project).wait(1)
     assert succeeded(project) == {"quick", "slow", "gated"}
     assert repeats(endpoint) == 0
