@@ -15,11 +15,11 @@ PUBLIC = """
     Completed ContextOverflowError DeterminismError Emitter EndpointError ErrorEvent EventMeta ExecResult
     FinishEvent FolderMirror FrameworkError GlobalTrajectoryMiddleware InputError LifecycleMatcher LimitError
     NexusPlugin OpenTelemetryProcessor Processors Run RunAgent RunContext RunInfo RunInput RunOutput
-    RuntimeProvider Span SpanProcessor StartEvent StoppedError StreamToolCallMiddleware SuccessEvent Token Tool
-    ToolArgumentsError ToolError ToolOutputTooLargeError ToolRejectedError ToolTimeoutError
+    RuntimeProvider Span SpanProcessor StartEvent StoppedError StreamToolCallMiddleware SuccessEvent Token
+    Tool ToolArgumentsError ToolError ToolOutputTooLargeError ToolRejectedError ToolTimeoutError
     TranscriptProcessor UnknownOutcomeError UpdateEvent UsageProcessor agent get_tool idempotency_key
-    openai_client processor register_middleware run run_batch run_info runnable_entry runtime_provider
-    sandbox task tool wait_for_event
+    openai_client processor register_middleware run run_batch run_info runnable_entry runtime_provider sandbox
+    task tool wait_for_event
 """
 
 

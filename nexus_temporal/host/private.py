@@ -40,6 +40,8 @@ _NAMESPACE = "nexus"
 _MAX_CALLS = 20_000
 _GRACE_SECONDS = 0.7  # for calls in flight when we stop
 _SHUTDOWN_SECONDS = 1.0
+_RESTARTS = 3
+_HAS_DIED = "The embedded Temporal server has died."
 
 Say = Callable[[str], None]
 
@@ -50,6 +52,7 @@ class Private:
         self._folder, self._db, self._say = folder, db, say
         self._batch_id = get_metadata(db, "batch_id")
         self._latest = folder / "latest"
+        self._is_full = f"The disk that holds {folder.parent} is full. Free some space."
 
     async def recover(self) -> None:
         """Make results.db whole after a crash, or mark the runs for which that cannot be done."""
@@ -104,33 +107,51 @@ class Private:
                 try:
                     yield connection, service
                 finally:
-                    self._reserve.release()
-                    if not self._server.is_running:  # results in flight need somewhere to go
-                        self._server.stop()
-                        self._server = Server(live, self._server.port)
-                        await self._server.connect(runtime=connection.client.service_client.config.runtime)
-                    await self._wind_down(worker, service)
-                    await _despite_cancels(self._project(connection, live, self._server.stop))
+                    await self._finish(connection, live, worker, service)
         finally:
             self._server.stop()
+
+    async def _finish(self, connection: Connection, live: Path, worker: Worker, service: Service) -> None:
+        async def keep_server_up() -> None:
+            """Results in flight need somewhere to go, and a full disk can kill it a moment later."""
+            for _ in range(_RESTARTS):
+                while self._server.is_running:
+                    await asyncio.sleep(0.05)
+                self._server.stop()
+                self._server = Server(live, self._server.port)
+
+        def stop_server() -> None:
+            keeper.cancel()
+            self._server.stop()
+
+        was_full = self._reserve.is_needed
+        self._reserve.release()
+        keeper = asyncio.create_task(keep_server_up())
+        try:
+            await self._wind_down(worker, service)
+            await _despite_cancels(self._project(connection, live, stop_server))
+        except RPCError as error:  # its state stays, for the next command to recover
+            raise StoppedError(self._is_full if was_full else _HAS_DIED) from error
+        finally:
+            stop_server()
 
     async def supervise(self) -> None:
         """Raises StoppedError when the batch cannot go on."""
         wal = self._server.database.with_name(f"{self._server.database.name}-wal")
         while True:
             await asyncio.sleep(0.5)
+            self._check_room()
             if not self._server.is_running:
-                raise StoppedError("The embedded Temporal server has died.")
+                raise StoppedError(_HAS_DIED)
             if self._polling.done():
                 raise StoppedError(f"The worker has failed: {self._polling.exception()}")
-            self._check_room()
             with contextlib.suppress(FileNotFoundError):  # the server does not wait for the disk itself
                 await asyncio.to_thread(disk.sync, wal)
 
     def _check_room(self) -> None:
         if self._reserve.is_needed:
             self._reserve.release()
-            raise StoppedError(f"The disk that holds {self._folder.parent} is full. Free some space.")
+            raise StoppedError(self._is_full)
 
     def _sessions(self) -> list[str]:
         """By name and not by count, since two copies of a file may each have gone on."""

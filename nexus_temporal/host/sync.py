@@ -37,7 +37,8 @@ async def _unseen(
 ) -> list[tuple[str, str]]:
     """(workflow type, Temporal run id) of each, latest first."""
     batch_id, history = get_metadata(db, "batch_id") or "", History(connection.client)
-    seen, unseen = get_metadata(db, "last_submission"), []
+    seen = get_metadata(db, "last_submission")
+    unseen: list[tuple[str, str]] = []
     run_id = await first_run_id(connection.client, batch_id)
     while run_id and run_id != seen:
         try:

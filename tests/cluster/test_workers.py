@@ -16,6 +16,11 @@ from tests.cluster.harness import IS_FULL, JOBS, Team, hold, is_listening, item,
 from tests.project import ROOT, until
 
 CAP, GROUPS = 4, 2
+IMPATIENT = """
+import datetime
+from nexus_temporal.workflow.site import Site
+Site.heartbeat_timeout = datetime.timedelta(seconds=7)
+"""
 
 
 def question(run_id, endpoint, groups=()):
@@ -70,6 +75,7 @@ def test_killed_workers_cost_only_the_calls_in_flight(team):
     model, kills = Model(), 3 if IS_FULL else 1
     model.is_holding = True
     with ScriptedEndpoint(model) as endpoint:
+        team.write("jobs.py", JOBS + ("" if IS_FULL else IMPATIENT))
         workers = [team.worker()]
         groups = [[f"g{n % GROUPS}"] if n % 3 else [] for n in range(8 * kills)]
         items = [question(f"q{n}", endpoint, each) for n, each in enumerate(groups)]

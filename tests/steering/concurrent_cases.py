@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
+import os
+import random
 
 import pytest
 from openai.types.chat import ChatCompletion
@@ -184,7 +187,13 @@ async def an_abort_stops_an_activity(run_agent):
 
 @case
 async def tasks_left_behind(run_agent):
-    left = [asyncio.create_task(each) for each in (nap(600), asyncio.sleep(600), wait_for_event("no"))]
+    async def lingers():
+        try:
+            await asyncio.sleep(600)
+        finally:
+            await asyncio.sleep(600)
+
+    left = [asyncio.create_task(each) for each in (nap(600), lingers(), wait_for_event("no"))]
     await nap(0.1)
     assert not any(each.done() for each in left)
 
@@ -193,6 +202,45 @@ async def tasks_left_behind(run_agent):
 async def agents_side_by_side(run_agent):
     answers = await asyncio.gather(*(run_agent(user_prompt=text) for text in "aab"))
     assert [answer.output for answer in answers] == list("aab")
+
+
+def _program(chance, depth):
+    """An async function made of nested concurrency, timeouts, failures and cleanups."""
+    leaves = [lambda: double(1), lambda: nap(0.05), lambda: asyncio.sleep(0.05), lambda: order_item("tea")]
+    if not depth:
+        return chance.choice(leaves)
+    first, second, third = parts = [_program(chance, depth - chance.randint(1, depth)) for _ in range(3)]
+
+    async def gather():
+        await asyncio.gather(*(part() for part in parts))
+
+    async def group():
+        async with asyncio.TaskGroup() as members:
+            for part in parts:
+                members.create_task(part())
+
+    async def deadline():
+        with contextlib.suppress(Exception):
+            await asyncio.wait_for(gather(), 0.05)
+        await first()
+
+    async def cleanup():
+        try:
+            await asyncio.gather(first(), second())
+        finally:
+            await third()
+
+    return chance.choice([gather, group, deadline, cleanup])
+
+
+async def _generated(seed, run_agent):
+    with contextlib.suppress(Exception):
+        await _program(random.Random(seed), 3)()
+    await shout("end")
+
+
+for _seed in range(40 if os.environ.get("NEXUS_TEST_FULL") else 4):
+    CASES[f"generated_{_seed}"] = functools.partial(_generated, _seed)
 
 
 async def _outside_events(run_agent):
