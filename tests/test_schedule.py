@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -100,7 +101,7 @@ def below(batch, causes):
 def test_order_groups_and_cap_hold_and_a_retry_revives_exactly_the_dependents(seeds):
     for seed in seeds:
         chance = random.Random(seed)
-        batch, db = random_batch(chance), open_for_writing(":memory:", create=True)
+        batch, db = random_batch(chance), open_for_writing(Path(":memory:"), create=True)
         intake.add(db, batch.values())
         failing = {run_id for run_id in batch if chance.random() < 0.15}
         started = execute(db, batch, selection.choose(db, selection.Selection()), failing, chance)

@@ -69,8 +69,8 @@ def test_a_shell_reads_each_answering_command_as_meant(batch, inspect_json, run_
     batch.run(run_id, "failed", waiting=[Waiting(kind, "send", "key") for kind in ("approval", "resolve")])
     approval, resolve = inspect_json("--waiting")[0]["waiting"]
     for line, verb, options in [
-        (approval["commands"][0], "approve", []),
-        (resolve["commands"][1], "resolve", ["--allow"]),
+        (approval["commands"][0], "approve", ["--call", "key"]),
+        (resolve["commands"][1], "resolve", ["--call", "key", "--allow"]),
     ]:
         echoed = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {line}"]).decode().split("\0")[:-1]
         rest = [*options, "--", run_id] if run_id == "-a" else [run_id, *options]
