@@ -42,20 +42,21 @@ def _plain(value: Any) -> Any:
         return valid_text(value)
     if value is None or kind is int or kind is bool:
         return value
-    if kind is dict or isinstance(value, Mapping):
-        return {_key(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
+    if isinstance(value, (dict, Mapping)):
+        return {_key(key): _plain(item) for key, item in value.items()}
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else json.dumps(float(value))
     return _plain(_unwrap(value))
 
 
 def _key(key: Any) -> str:
-    key = _plain(key)
+    if isinstance(key := _plain(key), str):
+        return key
     if isinstance(key, list | dict):
         raise NotJsonError(f"the key {key!r} is not JSON: use a string")
-    return key if isinstance(key, str) else json.dumps(key)
+    return json.dumps(key)
 
 
 def _unwrap(value: Any) -> Any:

@@ -100,7 +100,7 @@ def server(port: int, ui_port: int, data: Path) -> int:
     check_free(port, ui_port)
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    running = Server(data, port, ui_port, fsync=True)
+    running = Server(data, port, ui_port)
     try:
         running.wait_until_up()
         asyncio.run(keep_histories(running.address))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import errno
+import gc
 import os
 import resource
 import signal
@@ -37,6 +38,9 @@ def run_loop(work: Coroutine[Any, Any, int]) -> int:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):  # each call in flight is a socket
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536) if most > 0 else 10240, most))
+    # Full collections would walk every imported module and every cached run, several times a second.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
     # Not asyncio.run, which would wait for a tool that ignores its cancellation.
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)

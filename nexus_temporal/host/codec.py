@@ -2,18 +2,32 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 from temporalio.api.common.v1 import Payload
-from temporalio.converter import PayloadCodec
+from temporalio.common import RawValue
+from temporalio.converter import PayloadCodec, PayloadConverter
 
 from nexus_temporal.blobs import BlobStore
 from nexus_temporal.cipher import Cipher, WrongKeyError
 from nexus_temporal.errors import InputError
+from nexus_temporal.workflow.messages import pack, unpack
 from nexus_temporal.workflow.outbox import OFFLOAD_BYTES
 
 _ENCRYPTED = b"nexus/aes-gcm"
 _BLOB = "nexus-blob"
 _FOREIGN = Payload(metadata={"encoding": b"binary/plain"}, data=b"(not encrypted with this batch's key)")
+
+
+class PlainJson(PayloadConverter):
+    """For a server with no payloads but ours. The SDK builds its own converter anew for each step."""
+
+    def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
+        return [(value if isinstance(value, RawValue) else pack(value)).payload for value in values]
+
+    def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
+        values = [RawValue(payload) for payload in payloads]
+        return values if type_hints else [unpack(value, object) for value in values]
 
 
 class Codec(PayloadCodec):

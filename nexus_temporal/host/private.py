@@ -23,6 +23,7 @@ from nexus_temporal import disk
 from nexus_temporal.blobs import open_store
 from nexus_temporal.cipher import load_key
 from nexus_temporal.errors import StoppedError
+from nexus_temporal.host.codec import PlainJson
 from nexus_temporal.host.connection import RETENTION, Connection, with_codec
 from nexus_temporal.host.effects import EffectLog
 from nexus_temporal.host.exporter import Exporter
@@ -62,7 +63,7 @@ class Private:
         is_whole = token is None
         if token and (live := self._folder / token).exists() and not EffectLog(live).is_behind(db):
             disk.Reserve(live).release()
-            server = Server(live)
+            server = Server(live, is_private=True)
             try:
                 await self._project(await self._connect(server, live), live)
             finally:
@@ -95,7 +96,7 @@ class Private:
         self._reserve.take()
         self._check_room()
         load_key(live / "key", create=True)
-        self._server = Server(live)
+        self._server = Server(live, is_private=True)
         try:
             connection = await self._connect(self._server, live)
             self._begin(live)
@@ -118,7 +119,7 @@ class Private:
                 while self._server.is_running:
                     await asyncio.sleep(0.05)
                 self._server.stop()
-                self._server = Server(live, self._server.port)
+                self._server = Server(live, self._server.port, is_private=True)
 
         def stop_server() -> None:
             keeper.cancel()
@@ -177,7 +178,7 @@ class Private:
     async def _connect(self, server: Server, live: Path) -> Connection:
         key = load_key(live / "key", create=False)
         store = open_store(str(live / "blobs"))
-        converter = with_codec(DataConverter.default, store, key, sealed_only=True)
+        converter = with_codec(DataConverter(PlainJson), store, key, sealed_only=True)
         # What the SDK would log of a server that we stop or restart ourselves is noise.
         runtime = Runtime(
             telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")), worker_heartbeat_interval=None

@@ -35,8 +35,21 @@ _SETTINGS: dict[str, object] = {
     "history.transferProcessorMaxPollRPS": 2000,
     "history.timerProcessorMaxTimeShift": '"50ms"',
     "history.externalPayloadsEnabled": "false",
+    "history.enableTransitionHistory": "false",  # serves replication
+    "history.sendRawHistoryBetweenInternalServices": "true",
+    "history.hostLevelCacheMaxSize": 4000,  # runs that have ended would stay in memory for an hour
     **dict.fromkeys(("frontend.rps", "frontend.namespaceRPS", "history.rps", "matching.rps"), _UNLIMITED),
     **{f"{service}.persistenceMaxQPS": _UNLIMITED for service in ("frontend", "history", "matching")},
+}
+# Nobody lists or schedules workflows on a private server, and the index would take a tenth of its time.
+_PRIVATE_SETTINGS: dict[str, object] = {
+    "history.visibilityProcessorMaxPollRPS": 1,
+    "history.visibilityTaskBatchSize": 1,
+    "history.enableChasm": "false",
+    "worker.perNamespaceWorkerCount": 0,
+    "worker.taskQueueScannerEnabled": "false",
+    "worker.historyScannerEnabled": "false",
+    "system.enableParentClosePolicyWorker": "false",
 }
 # The shell's own child holds the pipe from us, and ends the whole group when we close it or die.
 _WITH_LIFELINE = 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" 3<&- </dev/null'
@@ -84,10 +97,10 @@ def check_free(*ports: int) -> None:
 
 
 class Server:
-    """Starts at once, and dies with this process."""
+    """Starts at once, and dies with this process. The owner of a private one syncs its log to disk."""
 
     def __init__(
-        self, folder: Path, port: int | None = None, ui_port: int | None = None, *, fsync: bool = False
+        self, folder: Path, port: int | None = None, ui_port: int | None = None, *, is_private: bool = False
     ):
         self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
@@ -96,9 +109,9 @@ class Server:
         command = [binary(), "server", "start-dev", "--ip", "127.0.0.1", "--port", str(self.port)]
         command += ["--ui-port", str(ui_port)] if ui_port else ["--headless"]
         command += ["--db-filename", str(self.database), "--log-level", "error", "--disable-config-file"]
-        for pragma in ("journal_mode=WAL", f"synchronous={'FULL' if fsync else 'NORMAL'}"):
+        for pragma in ("journal_mode=WAL", f"synchronous={'NORMAL' if is_private else 'FULL'}"):
             command += ["--sqlite-pragma", pragma]
-        for name, value in _SETTINGS.items():
+        for name, value in (_SETTINGS | _PRIVATE_SETTINGS if is_private else _SETTINGS).items():
             command += ["--dynamic-config-value", f"{name}={value}"]
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
@@ -124,13 +137,14 @@ class Server:
     async def connect(self, **options: Any) -> "Client":
         """As soon as it answers."""
         from temporalio.client import Client
+        from temporalio.service import GrpcCompression
 
         tries = self._while_starting()
         while True:
             next(tries)
             with contextlib.suppress(OSError, RuntimeError):  # not listening, or not healthy yet
                 socket.create_connection(("127.0.0.1", self.port), timeout=1).close()
-                return await Client.connect(self.address, **options)
+                return await Client.connect(self.address, grpc_compression=GrpcCompression.NONE, **options)
             await asyncio.sleep(0.02)
 
     def _while_starting(self) -> Iterator[None]:

@@ -1,5 +1,9 @@
 """Reads the histories that a killed command left in DB.temporal/."""
 
+import sqlite3
+import uuid
+from contextlib import closing
+
 from temporalio.client import Client
 
 from nexus_temporal.blobs import open_store
@@ -20,20 +24,30 @@ def payloads_in(message):
                     yield from payloads_in(child)
 
 
+def workflows_in(live):
+    """The workflow and run ids in our namespace. A private server keeps no index to list them by."""
+    query = """SELECT workflow_id, run_id FROM executions JOIN namespaces ON id = namespace_id
+               WHERE name = 'nexus'"""
+    with closing(sqlite3.connect(live / "temporal.db")) as db:
+        return [(workflow_id, str(uuid.UUID(bytes=run_id))) for workflow_id, run_id in db.execute(query)]
+
+
 async def read_histories(project):
     """Each workflow's type, its history's bytes as the server keeps them, and its decrypted payloads."""
     [live] = project.folder.glob("results.db.temporal/live-*")
     codec = Codec(open_store(str(live / "blobs")), load_key(live / "key", create=False))
-    server, found = Server(live), []
+    workflows = workflows_in(live)
+    server, found = Server(live, is_private=True), []
     try:
         server.wait_until_up()
         client = await Client.connect(server.address, namespace="nexus")
-        async for workflow in client.list_workflows():
-            handle = client.get_workflow_handle(workflow.id, run_id=workflow.run_id)
+        for workflow_id, run_id in workflows:
+            handle = client.get_workflow_handle(workflow_id, run_id=run_id)
             events = (await handle.fetch_history()).events
             payloads = await codec.decode([payload for event in events for payload in payloads_in(event)])
             stored = b"".join(event.SerializeToString() for event in events)
-            found.append((workflow.workflow_type, stored, b"".join(payload.data for payload in payloads)))
+            kind = events[0].workflow_execution_started_event_attributes.workflow_type.name
+            found.append((kind, stored, b"".join(payload.data for payload in payloads)))
     finally:
         server.stop()
     return found

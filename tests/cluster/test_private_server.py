@@ -6,6 +6,7 @@ import json
 import pytest
 
 from nexus_temporal.host.server import Server, binary
+from tests.batch.history import workflows_in
 from tests.cluster.harness import Team, hold, item, send
 from tests.project import until
 
@@ -36,8 +37,8 @@ def test_it_runs_no_plain_workflow_and_shows_nothing_readable(running):
     plain = item("plain", send("sent"))
     team.submit("NexusRun", "run", plain["config"], verb="execute", code=1)
     team.submit("NexusBatch", "batch", {"items": [plain]}, verb="execute", code=1)
-    listing = team.spawn(binary(), "workflow", "list", "--address", team.address, "-o", "json").wait()
-    workflow_ids = [each["execution"]["workflowId"] for each in json.loads(listing.stdout)]
+    [live] = team.folder.glob("private.db.temporal/live-*")
+    workflow_ids = [workflow_id for workflow_id, _ in workflows_in(live)]
     assert len(workflow_ids) == 4
     for workflow_id in set(workflow_ids) - {"run", "batch"}:
         history = readable(json.loads(team.workflow("show", workflow_id, "-o", "json").stdout))
@@ -52,7 +53,7 @@ def test_what_a_killed_command_leaves_is_kept_for_years_and_resumes(running):
     team, command = running
     command.kill()
     [live] = team.folder.glob("private.db.temporal/live-*")
-    server = Server(live)
+    server = Server(live, is_private=True)
     try:
         server.wait_until_up()
         describe = [binary(), "operator", "namespace", "describe", "--address", server.address, "-o", "json"]
