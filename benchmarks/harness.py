@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self
 import click
 import psutil
 
-from nexus_temporal.host.server import binary
+from nexus_temporal.host.server import binary, free_port
 from nexus_temporal.testing import Reply, ScriptedEndpoint, ToolCall
 
 NEXUS = str(Path(sys.executable).with_name("nexus"))
@@ -135,6 +135,20 @@ class Bench:
             return self.start(NEXUS, "run-batch", file, "-d", "results.db", *options)
         return self.start(os.path.abspath(python), file)
 
+    def start_cluster(self, workers: int) -> tuple[list[str], list["Process"]]:
+        """The options that name the cluster, and its processes."""
+        port = str(free_port())
+        options = ["--address", f"127.0.0.1:{port}", "--blob-store", str(self.folder / "blobs")]
+        server = self.start(
+            binary(), "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port
+        )
+        while "Server:" not in server.last_words:
+            if not server.is_running:
+                raise click.ClickException(f"Temporal did not start:\n{server.last_words}")
+            time.sleep(0.1)
+        serving = [self.start(NEXUS, "worker", "--import", "with_nexus", *options) for _ in range(workers)]
+        return options, [server, *serving]
+
 
 class Measure(NamedTuple):
     seconds: float
@@ -181,6 +195,9 @@ class Process:
                     rest += megabytes
         self.peak = max(self.peak, server + rest)
         self.python_peak, self.server_peak = max(self.python_peak, rest), max(self.server_peak, server)
+
+    def send(self, number: int) -> None:
+        self._popen.send_signal(number)
 
     def kill(self) -> None:
         """As `kill -9` of it and all that it started."""

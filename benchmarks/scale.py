@@ -3,26 +3,10 @@
 import itertools
 import json
 import sqlite3
-import time
 from contextlib import closing
 
 import click
-from harness import NEXUS, Bench, Job, Process
-
-from nexus_temporal.host.server import binary, free_port
-
-
-def start_cluster(bench: Bench, workers: int) -> tuple[list[str], list[Process]]:
-    """The options that name the cluster, and its processes."""
-    port = str(free_port())
-    options = ["--address", f"127.0.0.1:{port}", "--blob-store", str(bench.folder / "blobs")]
-    server = bench.start(binary(), "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port)
-    while "Server:" not in server.last_words:
-        if not server.is_running:
-            raise click.ClickException(f"Temporal did not start:\n{server.last_words}")
-        time.sleep(0.1)
-    serving = [bench.start(NEXUS, "worker", "--import", "with_nexus", *options) for _ in range(workers)]
-    return options, [server, *serving]
+from harness import NEXUS, Bench, Job
 
 
 @click.command(context_settings={"show_default": True})
@@ -34,7 +18,7 @@ def start_cluster(bench: Bench, workers: int) -> tuple[list[str], list[Process]]
 def main(runs: int, at_once: int, cluster: bool, workers: int, cap: float) -> None:
     """Print one JSON object. The first tenth is timed from the first run's start."""
     with Bench(Job(runs, turns=0, at_once=at_once)) as bench:
-        options, others = start_cluster(bench, workers) if cluster else ([], [])
+        options, others = bench.start_cluster(workers) if cluster else ([], [])
         batch = bench.start_contender("nexus", options=options)
         seconds = batch.succeed(cap, others).seconds
         resume = bench.start(NEXUS, "run-batch", "-d", "results.db").succeed(cap)

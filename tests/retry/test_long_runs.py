@@ -1,8 +1,11 @@
 """Runs that outgrow one workflow's history."""
 
+import pytest
+
 from nexus_temporal.testing import Reply, ToolCall
 from tests.retry.support import FULL, case, laboratory, prompt_of, turn_of
 
+pytestmark = pytest.mark.timeout(3600 if FULL else 300)
 STEPS = 20_000 if FULL else 1500
 LOWER_THRESHOLD = """
     from nexus_temporal.workflow import backend
