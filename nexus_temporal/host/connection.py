@@ -11,6 +11,7 @@ from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes
 from temporalio.envconfig import ClientConfig
+from temporalio.service import GrpcCompression
 
 from nexus_temporal.blobs import BlobStore, open_store
 from nexus_temporal.cipher import load_key
@@ -60,6 +61,7 @@ async def connect_to(address: str, namespace: str | None = None, **options: Any)
     """The namespace, TLS and API key come from Temporal's own variables and profiles."""
     try:
         settings: Any = ClientConfig.load_client_connect_config() | {"target_host": address}
+        settings["grpc_compression"] = GrpcCompression.NONE  # a step is a few KB, and CPU is the limit
         client = await Client.connect(**settings | ({"namespace": namespace} if namespace else {}), **options)
     except (RuntimeError, ValueError) as error:
         reason = "connection refused" if "refused" in str(error) else str(error)[:300]
