@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).parent.parent
+FULL = bool(os.environ.get("NEXUS_TEST_FULL"))  # the large sizes, which take too long for CI
 
 
 def until(condition, seconds=60):
@@ -56,7 +57,7 @@ class Command:
         self.process.kill()
         self.process.wait()
 
-    def wait(self, code=0, seconds=150):
+    def wait(self, code=0, seconds=3000 if FULL else 150):
         """Checks the exit code, unless `code` is None."""
         ended = self.process.wait(seconds)
         assert code in (None, ended), f"exit code {ended}\n{self.stdout[-3000:]}\n{self.stderr[-5000:]}"

@@ -1,12 +1,8 @@
 """A user's module whose runs talk to a scripted model and leave a line for each side effect."""
 
-import os
-
 import psutil
 
 from nexus_temporal.testing import Reply, ToolCall
-
-FULL = bool(os.environ.get("NEXUS_TEST_FULL"))
 
 TASKS = '''
 import asyncio, os

@@ -8,8 +8,8 @@ import pytest
 from nexus_temporal.testing import Fault, Reply, ScriptedEndpoint, ToolCall
 from tests.agents import gsm8k
 from tests.batch.history import read_histories
-from tests.batch.support import FULL, TASKS, defaults, processes_in, start, succeeded
-from tests.project import ROOT, until
+from tests.batch.support import TASKS, defaults, processes_in, start, succeeded
+from tests.project import FULL, ROOT, until
 
 
 @gsm8k.needs_data

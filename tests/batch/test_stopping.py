@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
-from tests.batch.support import FULL, processes_in, start, succeeded, write_batch
-from tests.project import until
+from tests.batch.support import processes_in, start, succeeded, write_batch
+from tests.project import FULL, until
 
 
 def repeats(endpoint):

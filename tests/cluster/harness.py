@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import socket
 import subprocess
 import uuid
@@ -11,7 +10,6 @@ from pathlib import Path
 from nexus_temporal.host.server import binary, free_port
 from tests.project import Project, until
 
-IS_FULL = bool(os.environ.get("NEXUS_TEST_FULL"))
 JOBS = Path(__file__).with_name("jobs.py").read_text()
 SHORT_HISTORIES = "from nexus_temporal.workflow import batch\nbatch._HISTORY_EVENTS = 60\n"
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.cluster.harness import IS_FULL, SHORT_HISTORIES, dev_server, hold, item, send
-from tests.project import until
+from tests.cluster.harness import SHORT_HISTORIES, dev_server, hold, item, send
+from tests.project import FULL, until
 
 
 @pytest.fixture(scope="module")
@@ -12,7 +12,7 @@ def address(tmp_path_factory):
     prompt = [
         f"history.{queue}ProcessorEnsureCloseBeforeDelete=false" for queue in ("transfer", "visibility")
     ]
-    with dev_server(tmp_path_factory.mktemp("temporal"), *([] if IS_FULL else prompt)) as address:
+    with dev_server(tmp_path_factory.mktemp("temporal"), *([] if FULL else prompt)) as address:
         yield address
 
 

@@ -2,21 +2,21 @@
 
 import pytest
 
-from tests.cluster.harness import IS_FULL, SHORT_HISTORIES, hold, item
-from tests.project import until
+from tests.cluster.harness import SHORT_HISTORIES, hold, item
+from tests.project import FULL, until
 from tests.sandbox.test_blobs import bucket, location, s3_endpoint  # noqa: F401
 
 TEN_MB = 10_000_000
 SHORT_PAGES = "from nexus_temporal.host import submission\nsubmission._PAGE_ITEMS = 7\n"
-pytestmark = pytest.mark.timeout(3600 if IS_FULL else 180)
+pytestmark = pytest.mark.timeout(3600 if FULL else 180)
 
 
 def run_in_pages(team, items, **batch_config):
-    team.write("short.py", "" if IS_FULL else SHORT_HISTORIES)
+    team.write("short.py", "" if FULL else SHORT_HISTORIES)
     team.start_worker("--import", "short", "--blob-store", "blobs")
     arguments = team.batch("big", items, **batch_config)
     source = team.folder / "batch_big.py"
-    source.write_text(source.read_text() + ("" if IS_FULL else SHORT_PAGES))
+    source.write_text(source.read_text() + ("" if FULL else SHORT_PAGES))
     return team.start(*arguments, *team.there, "--blob-store", "blobs")
 
 
@@ -26,11 +26,11 @@ def has_continued(team):
 
 
 def test_a_fan_in_continues_as_new_over_running_children_and_pages(team):
-    leaves = [f"leaf{n}" for n in range(5000 if IS_FULL else 40)]
+    leaves = [f"leaf{n}" for n in range(5000 if FULL else 40)]
     items = [item("slow", hold("gate")), *map(item, leaves), item("sum", after=["slow", *leaves])]
-    command = run_in_pages(team, items, max_concurrent=64 if IS_FULL else 8)
+    command = run_in_pages(team, items, max_concurrent=64 if FULL else 8)
     done = "SELECT count(*) FROM runs WHERE status = 'success'"
-    until(lambda: team.rows(done, db="big.db") == [(len(leaves),)], 3000 if IS_FULL else 100)
+    until(lambda: team.rows(done, db="big.db") == [(len(leaves),)], 3000 if FULL else 100)
     assert has_continued(team)
     team.open("gate")
     command.wait()
@@ -44,7 +44,7 @@ def test_a_fan_in_continues_as_new_over_running_children_and_pages(team):
 
 
 def test_a_chain_passes_each_output_on(team):
-    length = 2000 if IS_FULL else 20
+    length = 2000 if FULL else 20
     items = [item(f"n{n}", after=[f"n{n - 1}"] if n else []) for n in reversed(range(length))]
     run_in_pages(team, items).wait(seconds=3000)
     assert has_continued(team)

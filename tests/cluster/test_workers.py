@@ -12,8 +12,8 @@ import urllib.request
 
 from nexus_temporal.host.server import binary, free_port
 from nexus_temporal.testing import Reply, ScriptedEndpoint, ToolCall
-from tests.cluster.harness import IS_FULL, JOBS, Team, hold, is_listening, item, send, serving
-from tests.project import ROOT, until
+from tests.cluster.harness import JOBS, Team, hold, is_listening, item, send, serving
+from tests.project import FULL, ROOT, until
 
 CAP, GROUPS = 4, 2
 IMPATIENT = """
@@ -72,10 +72,10 @@ def assert_limits_held(team, db):
 
 def test_killed_workers_cost_only_the_calls_in_flight(team):
     """The next worker has no transcript cached, and must still send each model call whole."""
-    model, kills = Model(), 3 if IS_FULL else 1
+    model, kills = Model(), 3 if FULL else 1
     model.is_holding = True
     with ScriptedEndpoint(model) as endpoint:
-        team.write("jobs.py", JOBS + ("" if IS_FULL else IMPATIENT))
+        team.write("jobs.py", JOBS + ("" if FULL else IMPATIENT))
         workers = [team.worker()]
         groups = [[f"g{n % GROUPS}"] if n % 3 else [] for n in range(8 * kills)]
         items = [question(f"q{n}", endpoint, each) for n, each in enumerate(groups)]

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,7 +9,6 @@ from types import SimpleNamespace
 from nexus_temporal.testing import Reply, ScriptedEndpoint, ToolCall
 from tests.project import Project
 
-FULL = os.environ.get("NEXUS_TEST_FULL") == "1"
 USAGE = {"prompt_tokens": 60, "completion_tokens": 40, "total_tokens": 100}
 PRICE = {"input": 1000, "output": 1000}  # so that a reply with USAGE costs $0.10
 

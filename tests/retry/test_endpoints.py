@@ -7,7 +7,8 @@ import json
 import pytest
 
 from nexus_temporal.testing import Fault, Reply, ToolCall
-from tests.retry.support import FULL, calling, case, client, laboratory, prompt_of, turn_of
+from tests.project import FULL
+from tests.retry.support import calling, case, client, laboratory, prompt_of, turn_of
 from tests.retry.tasks import AWKWARD
 
 FAULTS = {

@@ -3,7 +3,8 @@
 import pytest
 
 from nexus_temporal.testing import Reply, ToolCall
-from tests.retry.support import FULL, case, laboratory, prompt_of, turn_of
+from tests.project import FULL
+from tests.retry.support import case, laboratory, prompt_of, turn_of
 
 pytestmark = pytest.mark.timeout(3600 if FULL else 300)
 STEPS = 20_000 if FULL else 1500
@@ -52,7 +53,7 @@ def test_concurrent_calls_to_the_server_each_happen_once(tmp_path_factory):
     with laboratory(tmp_path_factory, model) as lab:
         lab.write("lowered.py", "" if FULL else LOWER_THRESHOLD)
         lab.batch({"run": case("branching", count=count, imports=["tasks", "lowered"])})
-        lab.start("run-batch", "batch.yaml", "-d", "results.db").wait(seconds=3000 if FULL else 150)
+        lab.start("run-batch", "batch.yaml", "-d", "results.db").wait()
         run = lab.runs()["run"]
         assert (run.result, run.attempt) == ({"continued": True}, 1)
         assert len(lab.endpoint.requests) == len(lab.calls()["run"]) == 4 * count

@@ -6,7 +6,8 @@ import json
 import pytest
 
 from nexus_temporal.testing import Reply
-from tests.retry.support import FULL, USAGE, calling, case, laboratory, prompt_of, turn_of
+from tests.project import FULL
+from tests.retry.support import USAGE, calling, case, laboratory, prompt_of, turn_of
 
 GRADED = [f"graded-{number}" for number in range(50 if FULL else 2)]
 TOOLS = ["send", "look"]

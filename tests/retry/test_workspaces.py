@@ -9,8 +9,8 @@ import time
 import pytest
 
 from nexus_temporal.sandboxing.mirror import delete_tree
-from tests.project import until
-from tests.retry.support import FULL, case, laboratory, prompt_of
+from tests.project import FULL, until
+from tests.retry.support import case, laboratory, prompt_of
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
 
