@@ -26,6 +26,7 @@ VERSION = "1.7.0"
 _OLDEST = (1, 7)
 _START_SECONDS = 60
 _UNLIMITED = 1_000_000
+_HEAP_GROWTH = "300"  # percent between collections: about 100 MB more for 5% less CPU
 
 # The defaults protect a shared cluster. Here they only add waits.
 _SETTINGS: dict[str, object] = {
@@ -46,6 +47,7 @@ _PRIVATE_SETTINGS: dict[str, object] = {
     "history.visibilityProcessorMaxPollRPS": 1,
     "history.visibilityTaskBatchSize": 1,
     "history.enableChasm": "false",
+    "system.forceSearchAttributesCacheRefreshOnRead": "false",
     "worker.perNamespaceWorkerCount": 0,
     "worker.taskQueueScannerEnabled": "false",
     "worker.historyScannerEnabled": "false",
@@ -119,7 +121,7 @@ class Server:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env={"PATH": os.environ.get("PATH", ""), "HOME": str(folder)},
+                env={"PATH": os.environ.get("PATH", ""), "HOME": str(folder), "GOGC": _HEAP_GROWTH},
                 start_new_session=True,  # Ctrl-C is for us, and we still need the server then
             )
 
