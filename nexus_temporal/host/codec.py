@@ -11,7 +11,8 @@ from temporalio.converter import PayloadCodec, PayloadConverter
 from nexus_temporal.blobs import BlobStore
 from nexus_temporal.cipher import Cipher, WrongKeyError
 from nexus_temporal.errors import InputError
-from nexus_temporal.workflow.messages import pack, unpack
+from nexus_temporal.jsondata import loads
+from nexus_temporal.workflow.messages import pack
 from nexus_temporal.workflow.outbox import OFFLOAD_BYTES
 
 _ENCRYPTED = b"nexus/aes-gcm"
@@ -26,8 +27,10 @@ class PlainJson(PayloadConverter):
         return [(value if isinstance(value, RawValue) else pack(value)).payload for value in values]
 
     def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
-        values = [RawValue(payload) for payload in payloads]
-        return values if type_hints else [unpack(value, object) for value in values]
+        if type_hints:
+            return [RawValue(payload) for payload in payloads]
+        # The server adds details of its own to some failures, and they are not sealed.
+        return [payload.data if payload == _FOREIGN else loads(payload.data) for payload in payloads]
 
 
 class Codec(PayloadCodec):
