@@ -53,6 +53,7 @@ class Private:
         self._folder, self._db, self._say = folder, db, say
         self._batch_id = get_metadata(db, "batch_id")
         self._latest = folder / "latest"
+        self._server: Server
         self._is_full = f"The disk that holds {folder.parent} is full. Free some space."
 
     async def recover(self) -> None:
@@ -63,11 +64,11 @@ class Private:
         is_whole = token is None
         if token and (live := self._folder / token).exists() and not EffectLog(live).is_behind(db):
             disk.Reserve(live).release()
-            server = Server(live, is_private=True)
+            connection = await self._start(live)
             try:
-                await self._project(await self._connect(server, live), live)
+                await self._project(connection, live)
             finally:
-                server.stop()
+                self._server.stop()
             is_whole = True
         if is_outdated or not is_whole:
             with transaction(db):
@@ -96,9 +97,8 @@ class Private:
         self._reserve.take()
         self._check_room()
         load_key(live / "key", create=True)
-        self._server = Server(live, is_private=True)
+        connection = await self._start(live)
         try:
-            connection = await self._connect(self._server, live)
             self._begin(live)
             service = Service(site, connection.store, live / "sandboxes", allow_local=True)
             service.activities.before_and_after_effect = EffectLog(live).write
@@ -174,6 +174,18 @@ class Private:
         draft.write_text(f"{self._batch_id} {live.name}")
         draft.replace(self._latest)
         disk.sync(self._folder)
+
+    async def _start(self, live: Path, tries: int = _RESTARTS) -> Connection:
+        """Tried again if the server dies at once: another process may take a port that it found free."""
+        self._server = Server(live, is_private=True)
+        try:
+            return await self._connect(self._server, live)
+        except BaseException as error:
+            has_died = not self._server.is_running
+            self._server.stop()
+            if tries > 1 and has_died and isinstance(error, StoppedError | RPCError):
+                return await self._start(live, tries - 1)
+            raise
 
     async def _connect(self, server: Server, live: Path) -> Connection:
         key = load_key(live / "key", create=False)

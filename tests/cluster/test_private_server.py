@@ -2,9 +2,13 @@
 
 import base64
 import json
+import socket
 
 import pytest
+from pydantic import BaseModel
 
+from nexus_temporal import run_batch, task
+from nexus_temporal.host import server
 from nexus_temporal.host.server import Server, binary
 from tests.batch.history import workflows_in
 from tests.cluster.harness import Team, hold, item, send
@@ -53,14 +57,34 @@ def test_what_a_killed_command_leaves_is_kept_for_years_and_resumes(running):
     team, command = running
     command.kill()
     [live] = team.folder.glob("private.db.temporal/live-*")
-    server = Server(live, is_private=True)
+    left = Server(live, is_private=True)
     try:
-        server.wait_until_up()
-        describe = [binary(), "operator", "namespace", "describe", "--address", server.address, "-o", "json"]
+        left.wait_until_up()
+        describe = [binary(), "operator", "namespace", "describe", "--address", left.address, "-o", "json"]
         config = json.loads(team.spawn(*describe).wait().stdout)["config"]
     finally:
-        server.stop()
+        left.stop()
     assert int(config["workflowExecutionRetentionTtl"].removesuffix("s")) > 5 * 365 * 86400
     team.open("gate")
     team.nexus("run-batch", "-d", "private.db")
     assert team.lines("sent") == ["confidential-id"]
+
+
+async def test_a_server_whose_port_is_taken_starts_again_on_another(tmp_path, monkeypatch):
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        ports = [server.free_port(), taken.getsockname()[1]]
+        monkeypatch.setattr(server, "free_port", ports.pop)
+        batch = await run_batch(
+            [{"run_id": "a", "config": {"task": "say_hello"}}], db=tmp_path / "results.db"
+        )
+    assert (batch["a"].task_output, ports) == ({"said": "hello"}, [])
+
+
+class Nothing(BaseModel):
+    pass
+
+
+@task
+async def say_hello(input: Nothing) -> dict:
+    return {"said": "hello"}
