@@ -139,8 +139,11 @@ class Bench:
         """The options that name the cluster, and its processes."""
         port = str(free_port())
         options = ["--address", f"127.0.0.1:{port}", "--blob-store", str(self.folder / "blobs")]
+        # In memory, the server's database reaches Linux's limit on memory maps at about 60,000 runs.
+        storage = ["--db-filename", "temporal.db"]
+        storage += ["--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=NORMAL"]
         server = self.start(
-            binary(), "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port
+            binary(), "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port, *storage
         )
         while "Server:" not in server.last_words:
             if not server.is_running:
