@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -10,14 +11,20 @@ from nexus_temporal.execution.branch import Branch
 from nexus_temporal.journal.step import Step
 
 
+class _Open(NamedTuple):
+    caller: Branch
+    is_model: bool
+    is_in_doubt: bool
+
+
 class Deadlines:
     def __init__(self) -> None:
         self.last_retried: Step | None = None  # a model call that needed more than one try
-        self._open: dict[str, tuple[Branch, bool]] = {}
+        self._open: dict[str, _Open] = {}
 
     @contextmanager
     def awaiting(self, branch: Branch, call: Step, *, is_recorded: bool) -> Iterator[None]:
-        self._open[call.key] = (branch, call.effects == "once" and not is_recorded)
+        self._open[call.key] = _Open(branch, call.kind == "model", call.effects == "once" and not is_recorded)
         try:
             yield
         finally:
@@ -33,8 +40,17 @@ class Deadlines:
     def holds(self, branch: Branch, wait: Step) -> bool:
         """Whether a recorded wait ends now too. A timeout says nothing of a call that it did not cut off."""
         return not _is_timeout(wait) or all(
-            key in (wait.output or ()) and not is_in_doubt for key, is_in_doubt in self._under(branch).items()
+            key in (wait.output or ()) and not call.is_in_doubt for key, call in self._under(branch).items()
         )
+
+    def resumed(self, branch: Branch, wait: Step, execution: int, now: float) -> Step:
+        """A wait that was interrupted. It keeps its deadline, unless the endpoint may have used its time.
+
+        A stop loses the failures of a model call that was being retried, and a refusal causes one.
+        """
+        was_stopped = _is_timeout(wait) and wait.execution != execution
+        starts_again = was_stopped and any(call.is_model for call in self._under(branch).values())
+        return structs.replace(wait, execution=execution, started=now if starts_again else wait.started)
 
     def endpoint_failure(self, expiry: Step | None, call: Step) -> EndpointError | None:
         """The error for a model call that `expiry` cut off, if the endpoint's failures had used the time."""
@@ -51,10 +67,8 @@ class Deadlines:
         error.__cause__ = TimeoutError()  # so that a retry starts the timer again
         return error
 
-    def _under(self, branch: Branch) -> dict[str, bool]:
-        return {
-            key: is_in_doubt for key, (caller, is_in_doubt) in self._open.items() if caller.is_within(branch)
-        }
+    def _under(self, branch: Branch) -> dict[str, _Open]:
+        return {key: call for key, call in self._open.items() if call.caller.is_within(branch)}
 
 
 def _is_timeout(step: Step) -> bool:

@@ -127,8 +127,9 @@ class Waits:
                 return recorded.step
             recorded = None
         await flights.ready_to_start()
-        # A wait that a crash interrupted keeps its deadline.
-        step = recorded.step if recorded else structs.replace(draft, started=flights.backend.now())
+        step = structs.replace(draft, started=flights.backend.now())
+        if recorded:
+            step = ledger.deadlines.resumed(branch, recorded.step, step.execution, step.started)
         ledger.notebook.add(step, urgent=urgent)
         try:
             step = structs.replace(await live(step), status="returned", finished=flights.backend.now())

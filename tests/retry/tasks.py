@@ -1,6 +1,7 @@
 """The user's module in these tests. They copy it into a project, and edit its constants there."""
 
 import asyncio
+import contextlib
 import random
 import time
 from pathlib import Path
@@ -261,6 +262,14 @@ async def spending(input: Input) -> dict:
 async def sleeping(input: Input) -> dict:
     await asyncio.sleep(input.seconds)
     return {}
+
+
+@task
+async def napping(input: Input) -> dict:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(input.seconds):
+            await asyncio.sleep(3600)
+    return {"timed_out": True}
 
 
 @task
