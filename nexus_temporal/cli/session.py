@@ -109,7 +109,7 @@ async def execute(
             async with batch.driver(middleware, echo) as driver:
                 await driver.submit(run_ids, retries)
                 if detach:
-                    await driver.check_for_workers()
+                    await driver.lookout.wait_for_a_worker()
                     if driver.deferred:
                         batch.say(
                             f"{len(driver.deferred):,} runs depend on running ones, and wait for a resume."

@@ -8,23 +8,20 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 import msgspec
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.service import RPCError, RPCStatusCode
 
 from nexus_temporal.activity.worker import Activities
 from nexus_temporal.host import submission
 from nexus_temporal.host.connection import Connection
 from nexus_temporal.host.exporter import Exporter
+from nexus_temporal.host.lookout import Lookout
 from nexus_temporal.journal.step import Decision
 from nexus_temporal.results import selection
 from nexus_temporal.results.database import get_metadata, transaction
 from nexus_temporal.workflow import messages
 
 _DECISION_SECONDS = 0.1
-_PATIENCE = 5.0  # before saying that no worker has taken the batch
-_POLL_SECONDS = 70  # a worker that is alive has polled within this time
+_RECOVERED_SECONDS = 70  # without a failure, which is longer than a long poll
 _PASSING = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -49,8 +46,8 @@ class Driver:
         self.failure: str | None = None  # why the batch's workflow failed
         self.deferred: dict[str, int] = {}  # run id -> retries, for the next submission
         self._db, self._export_db, self._connection, self._say = db, export_db, connection, say
-        self._supervise = supervise or self._watch_for_workers
-        self._batch_id = get_metadata(db, "batch_id") or ""
+        self.lookout = Lookout(db, connection, say)
+        self._supervise = supervise or self.lookout.watch
         self._forwarded = db.execute("SELECT max(rowid) FROM decisions").fetchone()[0] or 0
         self._submitting = asyncio.Lock()
 
@@ -92,7 +89,7 @@ class Driver:
                 return
             except RPCError as error:
                 now = time.monotonic()
-                if now - last_failure > _POLL_SECONDS:
+                if now - last_failure > _RECOVERED_SECONDS:
                     failing_since = now
                     self._say(f"Waiting for Temporal, which does not answer: {error.message}")
                 if error.status not in _PASSING or now - failing_since > _OUTAGE_SECONDS:
@@ -112,47 +109,6 @@ class Driver:
                         await forward(self._db, self._connection, msgspec.json.decode(body, type=Decision))
                         self._forwarded = rowid
             await asyncio.sleep(_DECISION_SECONDS)
-
-    async def _watch_for_workers(self) -> None:
-        was_served = True
-        while True:
-            await asyncio.sleep(_PATIENCE)
-            try:
-                is_served = await self._is_served()
-            except RPCError:
-                continue
-            if was_served and not is_served:
-                self._no_worker()
-            was_served = is_served
-
-    async def check_for_workers(self) -> None:
-        """Wait for a worker to take the batch, and say so if none does."""
-        deadline = time.monotonic() + _PATIENCE
-        while not await self._is_served(patience=0):
-            if time.monotonic() > deadline:
-                return self._no_worker()
-            await asyncio.sleep(0.1)
-        return None
-
-    async def _is_served(self, patience: float = _PATIENCE - 1) -> bool:
-        client = self._connection.client
-        about = await client.get_workflow_handle(self._batch_id).describe()
-        waiting = about.raw_description.pending_workflow_task
-        if waiting.HasField("scheduled_time") and not waiting.HasField("started_time"):
-            return time.time() - waiting.scheduled_time.ToMilliseconds() / 1000 < patience
-        request = DescribeTaskQueueRequest(
-            namespace=client.namespace,
-            task_queue=TaskQueue(name=about.task_queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
-        )
-        pollers = (await client.workflow_service.describe_task_queue(request)).pollers
-        return any(time.time() - poller.last_access_time.seconds < _POLL_SECONDS for poller in pollers)
-
-    def _no_worker(self) -> None:
-        queue = self._connection.task_queue
-        self._say(
-            f"No worker is serving the task queue {queue}. The batch waits for one: nexus worker --help"
-        )
 
 
 async def forward(db: sqlite3.Connection, connection: Connection, decision: Decision) -> None:

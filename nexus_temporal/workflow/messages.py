@@ -24,7 +24,7 @@ TRANSCRIPT = "nexus.transcript"
 # Signals to a batch, to a run, and to both. A run takes any other name for an outside event.
 ADD, WAITING, READY, SPENT, ENDED = "nexus.add", "nexus.waiting", "nexus.ready", "nexus.spent", "nexus.ended"
 GO, SUSPEND = "nexus.go", "nexus.suspend"
-DECIDE = "nexus.decide"
+DECIDE, PING = "nexus.decide", "nexus.ping"
 
 NULL = Raw(b"null")
 

@@ -34,10 +34,12 @@ def is_listening(port):
 
 
 @contextlib.contextmanager
-def dev_server(folder, *settings):
+def dev_server(folder, *settings, on_disk=False):
     port = free_port()
     command = [binary(), "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
     command += [f"--dynamic-config-value={setting}" for setting in settings]
+    if on_disk:
+        command += ["--db-filename", str(folder / "temporal.db"), "--sqlite-pragma", "journal_mode=WAL"]
     with (folder / "server.log").open("w") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, env={"HOME": str(folder)})
     try:
