@@ -12,9 +12,7 @@ from harness import NEXUS, Bench, Job
 @click.command(context_settings={"show_default": True})
 @click.option("--runs", type=click.IntRange(min=10), default=10_000, help="Each makes one model call.")
 @click.option("--at-once", default=200)
-@click.option(
-    "--cluster", is_flag=True, help="Use a dev server with its default settings, and separate workers."
-)
+@click.option("--cluster", is_flag=True, help="Use a dev server on its default settings, and workers.")
 @click.option("--workers", default=2, help="With --cluster.")
 @click.option("--cap", default=3600.0, help="Seconds for each command.")
 def main(runs: int, at_once: int, cluster: bool, workers: int, cap: float) -> None:

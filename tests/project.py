@@ -57,10 +57,11 @@ class Command:
         self.process.kill()
         self.process.wait()
 
-    def wait(self, code=0, seconds=3000 if FULL else 150):
-        """Checks the exit code, unless `code` is None."""
+    def wait(self, code=0, seconds=3000 if FULL else 150, *, restarts=False):
+        """Checks the exit code, unless `code` is None, and that no restart has hidden a broken workflow."""
         ended = self.process.wait(seconds)
         assert code in (None, ended), f"exit code {ended}\n{self.stdout[-3000:]}\n{self.stderr[-5000:]}"
+        assert restarts == ("goes on from its journal" in self.stderr), self.stderr[-5000:]
         return self
 
 

@@ -54,10 +54,3 @@ class Backend:
 
     async def take_slot(self) -> None:
         """Return when the run may work again."""
-
-    async def drop_leftovers(self) -> None:
-        """End the asyncio tasks that the run leaves on its loop, whose cleanups may wait for ever."""
-        while leftovers := asyncio.all_tasks() - {asyncio.current_task()}:
-            for task in leftovers:
-                task.cancel()
-            await asyncio.sleep(0)

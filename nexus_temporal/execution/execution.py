@@ -114,7 +114,6 @@ class Execution:
                 return ended
         finally:
             flights.close()
-            await flights.backend.drop_leftovers()
 
     async def _task_result(
         self, upstream: dict[str, Any], middleware: Sequence[Middleware]

@@ -22,6 +22,7 @@ from nexus_temporal.workflow.messages import BatchNotes, BatchResult, Item, Plan
 
 Write = Callable[[], object] | str
 _CHILD_ENDS = ("completed", "failed", "canceled", "terminated", "timed_out")
+_RESTARTS_TOLD = 10
 
 
 class BatchEvents:
@@ -32,6 +33,7 @@ class BatchEvents:
         self.started: set[str] = set()  # workflows whose Temporal run id has just become known
         self.after_gaps: set[str] = set()  # Temporal runs of the batch whose predecessors are gone
         self._db, self._history, self._store, self._say = db, history, store, say
+        self._restarts = 0
 
     async def meaning(self, event: HistoryEvent, cursors: dict[str, Cursor]) -> list[Write]:
         """The writes to make, and the ids of the children to read. Opens a cursor for each new child."""
@@ -44,6 +46,8 @@ class BatchEvents:
             cursors.setdefault(
                 details.workflow_id, Cursor(details.workflow_id, ticket.run_id, ticket.attempt)
             )
+            if ticket.restarted_after:
+                self._tell_restart(ticket)
             return [partial(recorder.start, db, ticket, seconds(event))]
         if name == "child_workflow_execution_started":
             child = details.workflow_execution
@@ -75,6 +79,14 @@ class BatchEvents:
             reason = await self._history.reason(event)
             self._say(f"A worker cannot go on with the batch, and will try again: {reason}")
         return []
+
+    def _tell_restart(self, ticket: Ticket) -> None:
+        self._restarts += 1
+        if self._restarts <= _RESTARTS_TOLD:
+            reason = ticket.restarted_after
+            self._say(f"The workflow of {ticket.run_id!r} broke, and goes on from its journal: {reason}")
+        if self._restarts == _RESTARTS_TOLD:
+            self._say("Any more such restarts are only noted in each run's environment, as restarted_after.")
 
     async def _signal(self, name: str, payload: Payload, time: float) -> list[Write]:
         if name == messages.ENDED:

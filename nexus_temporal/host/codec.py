@@ -27,7 +27,7 @@ class PlainJson(PayloadConverter):
         return [(value if isinstance(value, RawValue) else pack(value)).payload for value in values]
 
     def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
-        if type_hints:
+        if type_hints and RawValue in type_hints:
             return [RawValue(payload) for payload in payloads]
         # The server adds details of its own to some failures, and they are not sealed.
         return [payload.data if payload == _FOREIGN else loads(payload.data) for payload in payloads]

@@ -179,7 +179,7 @@ class Private:
         """Tried again if the server dies at once: another process may take a port that it found free."""
         self._server = Server(live, is_private=True)
         try:
-            return await self._connect(self._server, live)
+            return await self._connect(live)
         except BaseException as error:
             has_died = not self._server.is_running
             self._server.stop()
@@ -187,7 +187,7 @@ class Private:
                 return await self._start(live, tries - 1)
             raise
 
-    async def _connect(self, server: Server, live: Path) -> Connection:
+    async def _connect(self, live: Path) -> Connection:
         key = load_key(live / "key", create=False)
         store = open_store(str(live / "blobs"))
         converter = with_codec(DataConverter(PlainJson), store, key, sealed_only=True)
@@ -195,7 +195,7 @@ class Private:
         runtime = Runtime(
             telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")), worker_heartbeat_interval=None
         )
-        client = await server.connect(namespace=_NAMESPACE, data_converter=converter, runtime=runtime)
+        client = await self._server.connect(namespace=_NAMESPACE, data_converter=converter, runtime=runtime)
         request = RegisterNamespaceRequest(
             namespace=_NAMESPACE, workflow_execution_retention_period=RETENTION
         )

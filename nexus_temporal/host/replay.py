@@ -19,6 +19,7 @@ from nexus_temporal.config.models import RunInput
 from nexus_temporal.errors import FrameworkError, InputError
 from nexus_temporal.execution.backend import Backend
 from nexus_temporal.execution.execution import Execution
+from nexus_temporal.execution.own_loop import run_on_own_loop
 from nexus_temporal.host import code
 from nexus_temporal.host.batch import import_folders
 from nexus_temporal.host.service import this_process
@@ -122,8 +123,7 @@ def _replay(db: sqlite3.Connection, run: sqlite3.Row, *, record: bool) -> Ended 
         backend.fail = execution.ledger.fail
         return await execution.run(upstream, Began({"worker": this_process()}))
 
-    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-        ended = runner.run(execute())
+    ended = run_on_own_loop(execute())
     assert ended is not None
     used = {note.step_id for note in backend.notes if isinstance(note, Used)}
     query = "SELECT step_id FROM journal WHERE run_id = ? AND attempt = ? AND seq NOT NULL"

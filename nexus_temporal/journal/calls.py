@@ -17,6 +17,7 @@ class Ticket(Struct, omit_defaults=True):
     forked_from: str = ""  # the run whose random numbers a fork shares
     config_digest: str = ""
     retries: int = 0  # attempts left after this one
+    restarted_after: str = ""  # how the workflow of the execution before this one broke
     wants_output: bool = False  # another run depends on it
     report_after: Usage | None = None  # tell the batch each time this much has been spent
     trace: bool = True

@@ -20,6 +20,7 @@ from nexus_temporal.config.sources import prepare
 from nexus_temporal.errors import EndpointError, EndpointRefusedError, FrameworkError
 from nexus_temporal.execution.backend import Backend
 from nexus_temporal.execution.execution import Execution, software
+from nexus_temporal.execution.own_loop import run_on_own_loop
 from nexus_temporal.host import code
 from nexus_temporal.journal.calls import Call, Ticket
 from nexus_temporal.journal.notes import Began
@@ -91,11 +92,7 @@ async def run_plain(config: RunInput | dict[str, Any], upstream: dict[str, Any] 
             assert ended is not None
             return RunOutput.model_validate_json(bytes(ended.output))
 
-        def on_own_loop() -> RunOutput:
-            with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-                return runner.run(execute())
-
-        running = asyncio.create_task(asyncio.to_thread(on_own_loop))
+        running = asyncio.create_task(asyncio.to_thread(run_on_own_loop, execute()))
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:

@@ -147,9 +147,6 @@ class TemporalBackend(Backend):
             with contextlib.suppress(TimeoutError):
                 await workflow.wait_condition(lambda: self.may_go, timeout=300)
 
-    async def drop_leftovers(self) -> None:
-        """The eviction that follows a workflow's end does it."""
-
     async def signals_sent(self) -> None:
         for signal in self._signals:
             await signal

@@ -202,6 +202,7 @@ class NexusBatch:
         item.given.past = messages.NULL
         item.given.after = Origin(summary.workflow_id, is_retry=summary.will_retry)
         item.restarts = 0 if summary.will_retry else item.restarts + 1
+        ticket.restarted_after = "" if summary.will_retry else summary.message[:500] or "no reason given"
         ticket.execution += 1
         ticket.attempt += summary.will_retry
         ticket.retries -= summary.will_retry

@@ -16,6 +16,7 @@ from nexus_temporal.config.models import RunInput, RunOutput
 from nexus_temporal.errors import EndpointError, InputError
 from nexus_temporal.execution import outcome
 from nexus_temporal.execution.execution import Execution
+from nexus_temporal.execution.own_loop import UNWIND_ROUNDS
 from nexus_temporal.journal.calls import Ticket
 from nexus_temporal.journal.notes import Began, Ended
 from nexus_temporal.journal.past import Past
@@ -73,6 +74,8 @@ class NexusRun:
                 raise ApplicationError(str(error), type="InputError", non_retryable=True) from None
             return None, await self._refused(InputError(str(error)))
         began = Began({"worker": site.identity})
+        if self._ticket.restarted_after:
+            began.environment["restarted_after"] = self._ticket.restarted_after
         if self._is_alone:
             began.config = plain(config.model_dump(exclude_defaults=True))
             began.config_digest = config_digest(config)
@@ -186,7 +189,7 @@ class NexusRun:
                 self._execution.flights.pause(self._pause)
         elif name == messages.DECIDE:
             self._decide(stamped(msgspec.convert(value, Decision)))
-        else:
+        elif name != messages.PING:
             self._decide(stamped(Decision(verdict="event", target=name, value=value)))
 
     @workflow.query(name=messages.TRANSCRIPT)
@@ -220,7 +223,7 @@ def _unwind_on_eviction() -> None:
         if rounds and any([task.cancel() for task in loop._tasks]):  # noqa: C419
             loop.call_soon(unwind, rounds - 1)
 
-    asyncio.create_task(asyncio.Event().wait()).add_done_callback(lambda _: unwind(1000))
+    asyncio.create_task(asyncio.Event().wait()).add_done_callback(lambda _: unwind(UNWIND_ROUNDS))
 
 
 def stamped(decision: Decision) -> Decision:

@@ -132,7 +132,9 @@ def test_a_run_survives_a_worker_with_edited_code(team):
     team.write("jobs.py", JOBS.replace("results = []", "results = [len(await bulk(size=2))]"))
     team.start_worker()
     team.nexus("signal", "-d", "edit.db", "a", "go")
-    command.wait()
+    command.wait(restarts=True)
+    [(reason,)] = team.rows("SELECT environment ->> '$[0].restarted_after' FROM runs", db="edit.db")
+    assert "Nondeterminism" in reason
     assert team.outputs("edit.db")["a"]["results"][:2] == [2, "sent"]
     assert team.rows("SELECT attempt, executions FROM runs", db="edit.db") == [(1, 2)]
     assert team.lines("sent") == ["a"]

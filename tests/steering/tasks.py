@@ -119,6 +119,18 @@ async def hold_and_wait_in_cleanup(input: Values):
 
 
 @task
+async def leave_a_stubborn_task(input: Values):
+    async def stay():
+        while True:
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+
+    left = asyncio.create_task(stay())
+    await mail(to="ada")
+    return left.done()
+
+
+@task
 async def hold_until_it_works(input: Values):
     async def insist():
         while True:

@@ -50,3 +50,7 @@ async def test_cancelling_the_caller_stops_the_run(endpoint, tmp_path):
     with pytest.raises(asyncio.CancelledError):
         await running
     assert (tmp_path / "run.log").read_text() == "holding\nlet go\n"
+
+
+async def test_a_leftover_task_that_swallows_cancellation_does_not_hold_the_run(endpoint):
+    assert (await run_plain(defaults(endpoint) | of("leave_a_stubborn_task"))).task_output is False
