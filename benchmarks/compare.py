@@ -55,7 +55,7 @@ def rows(results: dict[tuple[str, str], list[Measure]]) -> Iterator[list[str]]:
 @click.command(context_settings={"show_default": True})
 @python_option
 @names_option("--workloads", WORKLOADS)
-@names_option("--contenders", ["nexus", "inspect", "dbos", "temporal", "semaphore"])
+@names_option("--contenders", ["nexus", "inspect", "dbos", "temporal", "temporal-on-disk", "semaphore"])
 @click.option("--rounds", type=click.IntRange(min=1), default=3)
 @click.option("--scale", default=1.0, help="Multiplies the runs, or the turns of `long`.")
 @click.option("--cap", default=300.0, help="Seconds for each process.")

@@ -130,10 +130,12 @@ class Bench:
     def start_contender(
         self, name: str, python: str = sys.executable, options: Sequence[str] = ()
     ) -> "Process":
+        if name == "temporal-on-disk":
+            return self.start_contender("temporal", python, ["temporal.db"])
         file = str(CONTENDERS / f"with_{name}.py")
         if name == "nexus":
             return self.start(NEXUS, "run-batch", file, "-d", "results.db", *options)
-        return self.start(os.path.abspath(python), file)
+        return self.start(os.path.abspath(python), file, *options)
 
     def start_cluster(self, workers: int) -> tuple[list[str], list["Process"]]:
         """The options that name the cluster, and its processes."""

@@ -81,7 +81,8 @@ def _unwrap(value: Any) -> Any:
 def valid_text(text: str) -> str:
     if text.isascii():
         return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    mended = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text if mended == text else mended  # the same object, so that comparing transcripts is quick
 
 
 def dumps(value: Any) -> bytes:

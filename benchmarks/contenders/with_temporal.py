@@ -1,8 +1,9 @@
-"""Plain Temporal: a workflow a run, an activity a call, and the dev server's defaults (in memory)."""
+"""Plain Temporal: a workflow a run, an activity a call, and the dev server's defaults."""
 
 import asyncio
 import functools
 import os
+import sys
 from datetime import timedelta
 
 from temporalio import activity, workflow
@@ -31,11 +32,14 @@ class Agent:
         return await job.converse(number, functools.partial(call, ask), functools.partial(call, lookup))
 
 
-async def main() -> None:
+async def main(database: str | None = None) -> None:
+    """With no `database` the server keeps everything in memory, and a kill loses it."""
     from temporalio.testing import WorkflowEnvironment
     from temporalio.worker import Worker
 
-    server = await WorkflowEnvironment.start_local(dev_server_existing_path=os.environ["BENCHMARK_TEMPORAL"])
+    server = await WorkflowEnvironment.start_local(
+        dev_server_existing_path=os.environ["BENCHMARK_TEMPORAL"], dev_server_database_filename=database
+    )
     client = server.client
     worker = Worker(
         client,
@@ -51,4 +55,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(*sys.argv[1:]))

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from cachetools import LRUCache
+from cachetools import FIFOCache, LRUCache
+from msgspec import Raw
 
 from nexus_temporal.activity.endpoint.cache import ReplyCache
 from nexus_temporal.activity.endpoint.gateway import Gateway
@@ -29,24 +30,32 @@ Fetch = Callable[[str, int], Awaitable[Delta]]
 class _Memory:
     """What this worker has seen of one run's conversations."""
 
-    links: dict[str, tuple[str, bytes]] = field(default_factory=dict)
+    links: dict[str, tuple[str, Raw]] = field(default_factory=dict)
+    # The last few that were asked for, since the next call nearly always extends one.
+    recent: FIFOCache[str, list[Raw]] = field(default_factory=lambda: FIFOCache(8))
     prompt_tokens: dict[str, list[int]] = field(default_factory=dict)  # by step id, until built upon
-    size: int = 0
+    link_bytes: int = 0
+
+    @property
+    def size(self) -> int:
+        """Roughly its bytes on the heap, where a token id is an object."""
+        return 3000 + self.link_bytes + 40 * sum(map(len, self.prompt_tokens.values()))
 
     def learn(self, delta: Delta) -> None:
         for tip, parent, body in delta.links():
-            self.links[tip] = (parent, body)
-            self.size += len(body) + 200
+            self.links[tip] = (parent, Raw(body))
+            self.link_bytes += len(body) + 400
 
-    async def messages(self, tip: str, fetch: Fetch) -> list[bytes]:
-        bodies, page = [], 8
-        while tip:
-            if tip not in self.links:  # another worker served the last calls, or this one is new
-                self.learn(await fetch(tip, page))
+    async def messages(self, tip: str, fetch: Fetch) -> list[Raw]:
+        base, newest_first, page = tip, [], 8
+        while base and base not in self.recent:
+            if base not in self.links:  # another worker served the last calls, or this one is new
+                self.learn(await fetch(base, page))
                 page *= 4
-            tip, body = self.links[tip]
-            bodies.append(body)
-        return bodies[::-1]
+            base, body = self.links[base]
+            newest_first.append(body)
+        bodies = self.recent[tip] = self.recent.get(base, []) + newest_first[::-1]
+        return bodies
 
 
 class Models:
@@ -58,9 +67,6 @@ class Models:
         )
         self._cache = functools.cache(ReplyCache)
 
-    def forget(self, run: str) -> None:
-        self._memories.pop(run, None)
-
     async def call(
         self, attempt: Try, run: str, fetch: Fetch, on_token: Callable[[Token], None] | None
     ) -> Step:
@@ -70,7 +76,7 @@ class Models:
         memory.learn(details.request)
         memory.learn(details.messages)
         request = loads((await memory.messages(step.input["request"], fetch))[0])
-        messages = b"[%b]" % b",".join(await memory.messages(step.input["messages"], fetch))
+        messages = await memory.messages(step.input["messages"], fetch)
         self._memories[run] = memory
         if on_token and attempt.number > 1:
             on_token(Token(reset=True))
@@ -86,11 +92,16 @@ class Models:
         if isinstance(prompt_tokens := completion.get(tokens.FIELD), list):
             base = memory.prompt_tokens.pop(details.previous_step, [])
             memory.prompt_tokens[step.id] = prompt_tokens
+            self._memories[run] = memory  # weighed again
             completion = tokens.shrink(completion, details.previous_step, base)
         return attempt.returned(completion, usage=reply.usage, duration=reply.duration, cached=cached)
 
     async def _reply(
-        self, attempt: Try, request: dict[str, Any], messages: bytes, on_token: Callable[[Token], None] | None
+        self,
+        attempt: Try,
+        request: dict[str, Any],
+        messages: list[Raw],
+        on_token: Callable[[Token], None] | None,
     ) -> tuple[ModelReply, bool]:
         details = attempt.call.model
         assert details is not None

@@ -1,5 +1,6 @@
 """The `nexus` entry point. Each command imports what it needs when it runs, so that start-up is quick."""
 
+import gc
 import sqlite3
 import sys
 
@@ -26,6 +27,7 @@ def nexus() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    gc.set_threshold(20_000, 10, 10)  # the default walks imports and cached runs several times a second
     try:
         sys.exit(nexus(arguments, standalone_mode=False))
     except click.ClickException as error:

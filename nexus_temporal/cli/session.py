@@ -38,9 +38,7 @@ def run_loop(work: Coroutine[Any, Any, int]) -> int:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):  # each call in flight is a socket
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536) if most > 0 else 10240, most))
-    # Full collections would walk every imported module and every cached run, several times a second.
-    gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    gc.freeze()  # full collections would walk every imported module
     # Not asyncio.run, which would wait for a tool that ignores its cancellation.
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)

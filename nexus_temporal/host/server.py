@@ -27,6 +27,7 @@ _OLDEST = (1, 7)
 _START_SECONDS = 60
 _UNLIMITED = 1_000_000
 _HEAP_GROWTH = "300"  # percent between collections: about 100 MB more for 5% less CPU
+_MINOR_QUEUES = ("timer", "visibility", "archival", "Replication", "ReplicationLowPriority")
 
 # The defaults protect a shared cluster. Here they only add waits.
 _SETTINGS: dict[str, object] = {
@@ -52,6 +53,9 @@ _PRIVATE_SETTINGS: dict[str, object] = {
     "worker.taskQueueScannerEnabled": "false",
     "worker.historyScannerEnabled": "false",
     "system.enableParentClosePolicyWorker": "false",
+    # 512 each by default, whose stacks the collector shrinks and each task must grow again.
+    "history.transferProcessorSchedulerWorkerCount": 64,
+    **{f"history.{queue}ProcessorSchedulerWorkerCount": 8 for queue in _MINOR_QUEUES},
 }
 # The shell's own child holds the pipe from us, and ends the whole group when we close it or die.
 _WITH_LIFELINE = 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" 3<&- </dev/null'

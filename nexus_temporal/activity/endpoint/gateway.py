@@ -54,11 +54,11 @@ class Gateway:
         client: ClientConfig,
         api_key: str | None,
         request: dict[str, Any],
-        messages: bytes,
+        messages: list[msgspec.Raw],
         on_token: Callable[[Token], None] | None,
         time_left: float | None = None,
     ) -> ModelReply:
-        """`request` is the body less `messages`, an encoded JSON array. Only time on the wire is counted."""
+        """`request` is the body less `messages`, which are encoded. Only time on the wire is counted."""
         if time_left is not None and time_left <= 0:
             raise _out_of_time()
         model = request.get("model") or client.model
@@ -146,13 +146,13 @@ def _out_of_time() -> LimitError:
     return LimitError("The run reached limits.timeout during a model call.", context={"limit": "timeout"})
 
 
-def _body(request: dict[str, Any], messages: bytes, streams: bool) -> bytes:
+def _body(request: dict[str, Any], messages: list[msgspec.Raw], streams: bool) -> bytes:
     options = request.pop("stream_options", {})
     if streams:
         request["stream"] = True
         if options is not None:  # null is for servers that refuse the field
             request["stream_options"] = {"include_usage": True, **options}
-    return msgspec.json.encode({**request, "messages": msgspec.Raw(messages)})
+    return msgspec.json.encode({**request, "messages": messages})
 
 
 def _headers(client: ClientConfig, api_key: str | None) -> dict[str, str]:
