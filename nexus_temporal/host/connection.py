@@ -1,6 +1,7 @@
 """Connecting to a Temporal server."""
 
 import dataclasses
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import GrpcCompression
 
 from nexus_temporal.blobs import BlobStore, open_store
@@ -20,6 +22,7 @@ from nexus_temporal.host.codec import Codec
 from nexus_temporal.workflow.messages import TASK_QUEUE
 
 RETENTION = Duration(seconds=3650 * 86400)  # on a server of our own, where a batch may lie for months
+_SDK_THREADS = "TOKIO_WORKER_THREADS"  # the SDK has no argument for it
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,18 @@ def with_codec(
     codec = Codec(store, key, sealed_only=sealed_only, outer=converter.payload_codec)
     failures = DefaultFailureConverterWithEncodedAttributes if key else converter.failure_converter_class
     return dataclasses.replace(converter, payload_codec=codec, failure_converter_class=failures)
+
+
+def quiet_runtime() -> Runtime:
+    """For a server that we stop and restart ourselves, of which the SDK would log only noise."""
+    is_ours = _SDK_THREADS not in os.environ
+    os.environ.setdefault(_SDK_THREADS, "1")  # it keeps up with Python's one, and more only wake each other
+    try:
+        telemetry = TelemetryConfig(logging=LoggingConfig(filter="off"))
+        return Runtime(telemetry=telemetry, worker_heartbeat_interval=None)
+    finally:
+        if is_ours:  # users' tools must not inherit it
+            del os.environ[_SDK_THREADS]
 
 
 async def connect_to(address: str, namespace: str | None = None, **options: Any) -> Client:

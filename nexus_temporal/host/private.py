@@ -15,7 +15,6 @@ from pathlib import Path
 
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.converter import DataConverter
-from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
@@ -24,7 +23,7 @@ from nexus_temporal.blobs import open_store
 from nexus_temporal.cipher import load_key
 from nexus_temporal.errors import StoppedError
 from nexus_temporal.host.codec import PlainJson
-from nexus_temporal.host.connection import RETENTION, Connection, with_codec
+from nexus_temporal.host.connection import RETENTION, Connection, quiet_runtime, with_codec
 from nexus_temporal.host.effects import EffectLog
 from nexus_temporal.host.exporter import Exporter
 from nexus_temporal.host.server import Server
@@ -191,11 +190,9 @@ class Private:
         key = load_key(live / "key", create=False)
         store = open_store(str(live / "blobs"))
         converter = with_codec(DataConverter(PlainJson), store, key, sealed_only=True)
-        # What the SDK would log of a server that we stop or restart ourselves is noise.
-        runtime = Runtime(
-            telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")), worker_heartbeat_interval=None
+        client = await self._server.connect(
+            namespace=_NAMESPACE, data_converter=converter, runtime=quiet_runtime()
         )
-        client = await self._server.connect(namespace=_NAMESPACE, data_converter=converter, runtime=runtime)
         request = RegisterNamespaceRequest(
             namespace=_NAMESPACE, workflow_execution_retention_period=RETENTION
         )
