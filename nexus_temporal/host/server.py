@@ -36,6 +36,9 @@ _SETTINGS: dict[str, object] = {
     "matching.numTaskqueueWritePartitions": 1,
     "history.transferProcessorMaxPollRPS": 2000,
     "history.timerProcessorMaxTimeShift": '"50ms"',
+    # Until it acknowledges them, a queue walks its finished tasks at each poll, and stops at 10,000.
+    "history.transferProcessorUpdateAckInterval": '"1s"',
+    "history.timerProcessorUpdateAckInterval": '"1s"',
     "history.externalPayloadsEnabled": "false",
     "history.enableTransitionHistory": "false",  # serves replication
     "history.sendRawHistoryBetweenInternalServices": "true",
