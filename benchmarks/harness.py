@@ -1,6 +1,7 @@
 """What the benchmarks of whole processes share: the endpoint, the contenders and the measuring."""
 
 import contextlib
+import gc
 import json
 import multiprocessing
 import os
@@ -23,6 +24,7 @@ from nexus_temporal.testing import Reply, ScriptedEndpoint, ToolCall
 NEXUS = str(Path(sys.executable).with_name("nexus"))
 CONTENDERS = Path(__file__).resolve().parent / "contenders"
 _SAMPLE_SECONDS = 0.2
+_USAGE = {"prompt_tokens": 1000, "completion_tokens": 20, "total_tokens": 1020}
 
 python_option = click.option(
     "--python",
@@ -61,6 +63,8 @@ class Call(NamedTuple):
 
 
 def _serve(job: Job, pipe: Connection) -> None:
+    """Does as little as it can, since a real model would not take the contenders' cores."""
+    gc.set_threshold(50_000)
     calls: list[Call] = []
 
     def script(request: dict[str, Any]) -> Reply:
@@ -71,8 +75,8 @@ def _serve(job: Job, pipe: Connection) -> None:
         prompt, turn = messages[0]["content"], len(outputs)
         calls.append(Call(prompt, turn, time.time()))
         if turn == job.turns:
-            return Reply("Done.")
-        return Reply(tool_calls=[ToolCall("lookup", {"key": f"{prompt}, turn {turn}"})])
+            return Reply("Done.", usage=_USAGE)
+        return Reply(tool_calls=[ToolCall("lookup", {"key": f"{prompt}, turn {turn}"})], usage=_USAGE)
 
     with ScriptedEndpoint(script, latency=job.latency, record=False) as endpoint:
         pipe.send(endpoint.url)
@@ -130,9 +134,7 @@ class Bench:
     def start_contender(
         self, name: str, python: str = sys.executable, options: Sequence[str] = ()
     ) -> "Process":
-        if name == "temporal-on-disk":
-            return self.start_contender("temporal", python, ["temporal.db"])
-        file = str(CONTENDERS / f"with_{name}.py")
+        file = str(CONTENDERS / f"with_{name.replace('-', '_')}.py")
         if name == "nexus":
             return self.start(NEXUS, "run-batch", file, "-d", "results.db", *options)
         return self.start(os.path.abspath(python), file, *options)

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import os
-import sys
 from datetime import timedelta
 
 from temporalio import activity, workflow
@@ -55,4 +54,4 @@ async def main(database: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    asyncio.run(main())

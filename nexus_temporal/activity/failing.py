@@ -6,6 +6,7 @@ from temporalio.common import RawValue
 
 from nexus_temporal.journal.step import Step
 from nexus_temporal.workflow import messages
+from nexus_temporal.workflow.activity_ids import pending_step
 from nexus_temporal.workflow.messages import pack, unpack
 
 
@@ -14,10 +15,10 @@ async def failing(timer: RawValue) -> RawValue:
     """The timer's step, whose output maps the key of each such call to its last failure."""
     info = activity.info()
     run = activity.client().get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
-    decode = activity.client().data_converter.decode_failure
-    failures = {
-        pending.activity_id.rpartition("-")[2]: str(await decode(pending.last_failure))
+    calls = [
+        await pending_step(pending, activity.client().data_converter)
         for pending in (await run.describe()).raw_description.pending_activities
-        if pending.activity_type.name == messages.MODEL and pending.HasField("last_failure")
-    }
+        if pending.activity_type.name == messages.MODEL
+    ]
+    failures = {call.key: str(call.failure) for call in calls if call.failure}
     return pack(structs.replace(unpack(timer, Step), output=failures or None))

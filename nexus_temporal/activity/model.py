@@ -43,7 +43,7 @@ class _Memory:
 
     def learn(self, delta: Delta) -> None:
         for tip, parent, body in delta.links():
-            self.links[tip] = (parent, Raw(body))
+            self.links[tip] = (parent, body.copy())
             self.link_bytes += len(body) + 400
 
     async def messages(self, tip: str, fetch: Fetch) -> list[Raw]:

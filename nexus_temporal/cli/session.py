@@ -21,6 +21,7 @@ from nexus_temporal.cli.progress import Progress
 from nexus_temporal.errors import InputError, StoppedError
 from nexus_temporal.host.batch import Batch
 from nexus_temporal.host.connection import Cluster
+from nexus_temporal.host.lookout import Lookout
 from nexus_temporal.results.database import get_metadata
 from nexus_temporal.results.reading.answers import command
 from nexus_temporal.runtime.run import Middleware
@@ -107,7 +108,7 @@ async def execute(
             async with batch.driver(middleware, echo) as driver:
                 await driver.submit(run_ids, retries)
                 if detach:
-                    await driver.lookout.wait_for_a_worker()
+                    await Lookout(batch.db, driver.connection, batch.say).wait_for_a_worker()
                     if driver.deferred:
                         batch.say(
                             f"{len(driver.deferred):,} runs depend on running ones, and wait for a resume."

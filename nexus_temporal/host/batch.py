@@ -21,15 +21,15 @@ from nexus_temporal.errors import InputError
 from nexus_temporal.host import code, sync
 from nexus_temporal.host.connection import Cluster, connect
 from nexus_temporal.host.driver import Driver
+from nexus_temporal.host.lookout import Lookout
 from nexus_temporal.host.private import Private, Say
-from nexus_temporal.host.service import this_process
 from nexus_temporal.host.submission import is_open
 from nexus_temporal.jsondata import dumps_text, loads
 from nexus_temporal.results import intake
 from nexus_temporal.results.database import get_metadata, open_for_writing, set_metadata
 from nexus_temporal.runtime.run import Middleware
 from nexus_temporal.validation import check_code, check_prices
-from nexus_temporal.workflow.site import Site
+from nexus_temporal.workflow.site import Site, this_process
 
 _KEY_REFERENCES = """SELECT DISTINCT json_extract(value, '$.api_key') AS reference
                      FROM runs, json_each(config, '$.openai_clients') WHERE reference NOT NULL"""
@@ -208,7 +208,7 @@ class Batch:
         if self.cluster:
             connection = await connect(self.cluster)
             self._remember(dataclasses.replace(self.cluster, namespace=connection.client.namespace))
-            yield Driver(db, export_db, connection, say)
+            yield Driver(db, export_db, connection, say, Lookout(db, connection, say).watch)
             return
         set_metadata(db, "cluster", None)
         # A tool can print the key of a run that finished long ago.
@@ -216,11 +216,4 @@ class Batch:
             self.secrets.mask(key)
         site = Site(self.secrets, True, this_process(), middleware=middleware, echo=echo)
         async with self.private.running(site) as (connection, service):
-            yield Driver(
-                db,
-                export_db,
-                connection,
-                say,
-                activities=service.activities,
-                supervise=self.private.supervise,
-            )
+            yield Driver(db, export_db, connection, say, self.private.supervise, service.activities)

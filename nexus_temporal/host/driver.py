@@ -5,20 +5,21 @@ import contextlib
 import sqlite3
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from temporalio.service import RPCError, RPCStatusCode
 
-from nexus_temporal.activity.worker import Activities
 from nexus_temporal.host import submission
 from nexus_temporal.host.connection import Connection
 from nexus_temporal.host.exporter import Exporter
-from nexus_temporal.host.lookout import Lookout
 from nexus_temporal.journal.step import Decision
 from nexus_temporal.results import selection
 from nexus_temporal.results.database import get_metadata, transaction
 from nexus_temporal.workflow import messages
+
+if TYPE_CHECKING:
+    from nexus_temporal.activity.worker import Activities
 
 _DECISION_SECONDS = 0.1
 _RECOVERED_SECONDS = 70  # without a failure, which is longer than a long poll
@@ -38,16 +39,13 @@ class Driver:
         export_db: sqlite3.Connection,
         connection: Connection,
         say: Callable[[str], None],
-        *,
-        activities: Activities | None = None,
-        supervise: Callable[[], Coroutine[Any, Any, None]] | None = None,
+        supervise: Callable[[], Coroutine[Any, Any, None]],
+        activities: "Activities | None" = None,
     ) -> None:
-        self.activities = activities
+        self.connection, self.activities = connection, activities
         self.failure: str | None = None  # why the batch's workflow failed
         self.deferred: dict[str, int] = {}  # run id -> retries, for the next submission
-        self._db, self._export_db, self._connection, self._say = db, export_db, connection, say
-        self.lookout = Lookout(db, connection, say)
-        self._supervise = supervise or self.lookout.watch
+        self._db, self._export_db, self._say, self._supervise = db, export_db, say, supervise
         self._forwarded = db.execute("SELECT max(rowid) FROM decisions").fetchone()[0] or 0
         self._submitting = asyncio.Lock()
 
@@ -59,8 +57,8 @@ class Driver:
                     self._db, [r for r in run_ids if self._db.execute(query, (r,)).fetchone()]
                 )
             if going and not submission.is_open(self._db):
-                await submission.start(self._db, self._connection, going, retries)
-            elif going and not await submission.add(self._db, self._connection, going, retries):
+                await submission.start(self._db, self.connection, going, retries)
+            elif going and not await submission.add(self._db, self.connection, going, retries):
                 later += going
             self.deferred |= dict.fromkeys(later, retries)
 
@@ -82,7 +80,7 @@ class Driver:
     async def _export(self) -> None:
         failing_since = last_failure = 0.0
         while submission.is_open(self._export_db):
-            exporter = Exporter(self._export_db, self._connection, self._say)
+            exporter = Exporter(self._export_db, self.connection, self._say)
             try:
                 await exporter.follow()
                 self.failure = exporter.failure
@@ -106,7 +104,7 @@ class Driver:
             with contextlib.suppress(RPCError):  # the exporter reports an outage
                 async with self._submitting:  # a decision must not overtake its run
                     for rowid, body in self._db.execute(query, (self._forwarded,)).fetchall():
-                        await forward(self._db, self._connection, msgspec.json.decode(body, type=Decision))
+                        await forward(self._db, self.connection, msgspec.json.decode(body, type=Decision))
                         self._forwarded = rowid
             await asyncio.sleep(_DECISION_SECONDS)
 

@@ -16,6 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from nexus_temporal.host.connection import Connection
 from nexus_temporal.results.database import get_metadata
 from nexus_temporal.workflow import messages
+from nexus_temporal.workflow.activity_ids import pending_step
 from nexus_temporal.workflow.history import describe
 
 _PATIENCE = 5.0  # before saying that no worker has taken the batch
@@ -108,11 +109,11 @@ class Lookout:
         return None
 
     async def _state_of(self, call: PendingActivityInfo) -> str:
-        kinds = {messages.MODEL: "a model", messages.TOOL: f"the tool {call.activity_id.rpartition('-')[0]}"}
+        step = await pending_step(call, self._client.data_converter)
+        kinds = {messages.MODEL: "a model", messages.TOOL: f"the tool {step.name}"}
         name = kinds.get(call.activity_type.name, call.activity_type.name)
-        if call.HasField("last_failure"):
-            failure = await self._client.data_converter.decode_failure(call.last_failure)
-            return f"is retrying its call of {name}: {describe(failure)}"
+        if step.failure:
+            return f"is retrying its call of {name}: {describe(step.failure)}"
         if call.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED:
             return f"waits for a worker to take its call of {name}. Add workers, or raise --max-calls."
         return f"is in its call of {name}, on the worker {call.last_worker_identity}."

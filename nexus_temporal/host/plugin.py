@@ -17,9 +17,9 @@ from nexus_temporal.config.secrets import Secrets
 from nexus_temporal.errors import InputError
 from nexus_temporal.host import code
 from nexus_temporal.host.connection import connect_to, open_storage, with_codec
-from nexus_temporal.host.service import WORKFLOWS, Service, make_worker, this_process
+from nexus_temporal.host.service import WORKFLOWS, Service, make_worker
 from nexus_temporal.runtime.run import Middleware
-from nexus_temporal.workflow.site import Site, sites
+from nexus_temporal.workflow.site import Site, sites, this_process
 
 
 class NexusPlugin(SimplePlugin):

@@ -12,11 +12,11 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.converter import DataConverter
 from temporalio.service import RPCError, RPCStatusCode
-from temporalio.worker import Worker
 
 from nexus_temporal import disk
 from nexus_temporal.blobs import open_store
@@ -27,13 +27,17 @@ from nexus_temporal.host.connection import RETENTION, Connection, quiet_runtime,
 from nexus_temporal.host.effects import EffectLog
 from nexus_temporal.host.exporter import Exporter
 from nexus_temporal.host.server import Server
-from nexus_temporal.host.service import Service, make_worker
 from nexus_temporal.host.submission import find_submission
 from nexus_temporal.results import selection
 from nexus_temporal.results.database import get_metadata, set_metadata, transaction
 from nexus_temporal.sandboxing.mirror import delete_tree
 from nexus_temporal.workflow.messages import TASK_QUEUE
 from nexus_temporal.workflow.site import Site
+
+if TYPE_CHECKING:
+    from temporalio.worker import Worker
+
+    from nexus_temporal.host.service import Service
 
 # Not "default", which deletes histories after a day: a crashed batch may lie for months.
 _NAMESPACE = "nexus"
@@ -63,9 +67,9 @@ class Private:
         is_whole = token is None
         if token and (live := self._folder / token).exists() and not EffectLog(live).is_behind(db):
             disk.Reserve(live).release()
-            connection = await self._start(live)
+            self._server = Server(live, is_private=True)
             try:
-                await self._project(connection, live)
+                await self._project(await self._reach(live), live)
             finally:
                 self._server.stop()
             is_whole = True
@@ -89,15 +93,18 @@ class Private:
                 delete_tree(stale)
 
     @contextlib.asynccontextmanager
-    async def running(self, site: Site) -> AsyncIterator[tuple[Connection, Service]]:
+    async def running(self, site: Site) -> AsyncIterator[tuple[Connection, "Service"]]:
         live = self._folder / f"live-{uuid.uuid4().hex[:12]}"
         live.mkdir(mode=0o700)
         self._reserve = disk.Reserve(live)
         self._reserve.take()
         self._check_room()
         load_key(live / "key", create=True)
-        connection = await self._start(live)
+        self._server = Server(live, is_private=True)
         try:
+            from nexus_temporal.host.service import Service, make_worker  # slow, so while the server starts
+
+            connection = await self._reach(live)
             self._begin(live)
             service = Service(site, connection.store, live / "sandboxes", allow_local=True)
             service.activities.before_and_after_effect = EffectLog(live).write
@@ -111,7 +118,7 @@ class Private:
         finally:
             self._server.stop()
 
-    async def _finish(self, connection: Connection, live: Path, worker: Worker, service: Service) -> None:
+    async def _finish(self, connection: Connection, live: Path, worker: "Worker", service: "Service") -> None:
         async def keep_server_up() -> None:
             """Results in flight need somewhere to go, and a full disk can kill it a moment later."""
             for _ in range(_RESTARTS):
@@ -174,17 +181,16 @@ class Private:
         draft.replace(self._latest)
         disk.sync(self._folder)
 
-    async def _start(self, live: Path, tries: int = _RESTARTS) -> Connection:
-        """Tried again if the server dies at once: another process may take a port that it found free."""
-        self._server = Server(live, is_private=True)
+    async def _reach(self, live: Path, tries: int = _RESTARTS) -> Connection:
+        """Starts the server again if it dies at once: another process may take a port that it found free."""
         try:
             return await self._connect(live)
-        except BaseException as error:
-            has_died = not self._server.is_running
-            self._server.stop()
-            if tries > 1 and has_died and isinstance(error, StoppedError | RPCError):
-                return await self._start(live, tries - 1)
-            raise
+        except (StoppedError, RPCError):
+            if tries == 1 or self._server.is_running:
+                raise
+        self._server.stop()
+        self._server = Server(live, is_private=True)
+        return await self._reach(live, tries - 1)
 
     async def _connect(self, live: Path) -> Connection:
         key = load_key(live / "key", create=False)
@@ -203,7 +209,7 @@ class Private:
                 raise
         return Connection(client, TASK_QUEUE, store, is_private=True)
 
-    async def _wind_down(self, worker: Worker, service: Service) -> None:
+    async def _wind_down(self, worker: "Worker", service: "Service") -> None:
         """Take no more work. Calls in flight get a moment, and a `once` tool all the time that it needs."""
         running, cancel = service.activities.running, service.site.cancellers
         stopping = asyncio.create_task(worker.shutdown())

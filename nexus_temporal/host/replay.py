@@ -22,7 +22,6 @@ from nexus_temporal.execution.execution import Execution
 from nexus_temporal.execution.own_loop import run_on_own_loop
 from nexus_temporal.host import code
 from nexus_temporal.host.batch import import_folders
-from nexus_temporal.host.service import this_process
 from nexus_temporal.journal.calls import Call, Ticket
 from nexus_temporal.journal.notes import Began, Ended, Note, Used, Waits
 from nexus_temporal.journal.step import Step
@@ -31,6 +30,7 @@ from nexus_temporal.results import intake, journal, recorder, selection
 from nexus_temporal.results.database import get_metadata, open_for_reading, open_for_writing, transaction
 from nexus_temporal.results.decisions import find_run
 from nexus_temporal.runtime.executor import Token
+from nexus_temporal.workflow.site import this_process
 
 
 class _Offline(Backend):

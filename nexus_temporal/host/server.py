@@ -60,6 +60,8 @@ _PRIVATE_SETTINGS: dict[str, object] = {
     "history.transferProcessorSchedulerWorkerCount": 64,
     **{f"history.{queue}ProcessorSchedulerWorkerCount": 8 for queue in _MINOR_QUEUES},
 }
+# Go's monitor thread wakes every 20 µs, and takes a core from the worker each time. Linux can delay it.
+_WITH_LAX_TIMERS = "echo 1000000 2>/dev/null >/proc/self/timerslack_ns"
 # The shell's own child holds the pipe from us, and ends the whole group when we close it or die.
 _WITH_LIFELINE = 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" 3<&- </dev/null'
 
@@ -124,7 +126,7 @@ class Server:
             command += ["--dynamic-config-value", f"{name}={value}"]
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                ["sh", "-c", _WITH_LIFELINE, "sh", *command],
+                ["sh", "-c", f"{_WITH_LAX_TIMERS}; {_WITH_LIFELINE}", "sh", *command],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import socket
 from collections.abc import AsyncIterator
 from datetime import timedelta
 from pathlib import Path
@@ -23,10 +21,6 @@ from nexus_temporal.workflow.run import NexusRun
 from nexus_temporal.workflow.site import Site, sites
 
 WORKFLOWS = [NexusRun, NexusBatch]
-
-
-def this_process() -> str:
-    return f"{os.getpid()}@{socket.gethostname()}"
 
 
 class Service:

@@ -18,10 +18,10 @@ class Delta(Struct, tag="delta"):
     base: str
     items: list[tuple[str, Raw]]
 
-    def links(self) -> list[tuple[str, str, bytes]]:
+    def links(self) -> list[tuple[str, str, Raw]]:
         """(digest, parent, message) for each message."""
         parents = [self.base, *(tip for tip, _ in self.items)]
-        return [(tip, parent, bytes(body)) for (tip, body), parent in zip(self.items, parents, strict=False)]
+        return [(tip, parent, body) for (tip, body), parent in zip(self.items, parents, strict=False)]
 
 
 @dataclass

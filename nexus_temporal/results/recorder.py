@@ -55,7 +55,7 @@ def apply(db: sqlite3.Connection, run_id: str, attempt: int, notes: Iterable[Not
                 uses.append(note)
                 count = max(count, note.seq + 1)
             case Delta():
-                links += [(tip, parent, body.decode()) for tip, parent, body in note.links()]
+                links += [(tip, parent, str(body, "utf-8")) for tip, parent, body in note.links()]
             case Step():
                 add_step(db, note, *here)
             case Withdrawn():

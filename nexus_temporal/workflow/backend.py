@@ -16,6 +16,7 @@ from nexus_temporal.journal.calls import Call, Ticket
 from nexus_temporal.journal.step import Step, Usage
 from nexus_temporal.runtime.executor import Token
 from nexus_temporal.workflow import messages
+from nexus_temporal.workflow.activity_ids import activity_id
 from nexus_temporal.workflow.messages import pack, unpack
 from nexus_temporal.workflow.outbox import Outbox
 from nexus_temporal.workflow.site import Site
@@ -83,8 +84,7 @@ class TemporalBackend(Backend):
         step = call.step
         tries = 1 if step.effects == "once" else 1 + call.retries + _LOST_WORKERS
         options: dict[str, Any] = {
-            # Replay compares activity ids and not inputs, so an edited prompt must change the id.
-            "activity_id": f"{step.name[:64]}-{step.key}",
+            "activity_id": activity_id(step),
             "result_type": RawValue,
             "start_to_close_timeout": _LONGEST_CALL,
             "retry_policy": RetryPolicy(maximum_attempts=tries, maximum_interval=timedelta(seconds=1)),

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import socket
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -18,6 +20,10 @@ from nexus_temporal.errors import InputError
 from nexus_temporal.runtime.executor import Token
 from nexus_temporal.runtime.run import Middleware
 from nexus_temporal.validation import check_code
+
+
+def this_process() -> str:
+    return f"{os.getpid()}@{socket.gethostname()}"
 
 
 @dataclass
