@@ -62,16 +62,19 @@ class History:
         request = GetWorkflowExecutionHistoryReverseRequest(
             namespace=self._client.namespace,
             execution=WorkflowExecution(workflow_id=workflow_id, run_id=run_id),
-            maximum_page_size=32,
+            maximum_page_size=8,
         )
         events: list[HistoryEvent] = []
-        while not events or (request.next_page_token and events[-1].event_id > after):
+        while True:
             response = await self._client.workflow_service.get_workflow_execution_history_reverse(
                 request, retry=True
             )
             events += response.history.events
-            request.next_page_token, request.maximum_page_size = response.next_page_token, 256
-        return [event for event in reversed(events) if event.event_id > after]
+            if not response.next_page_token or (unread := events[-1].event_id - after - 1) <= 0:
+                return [event for event in reversed(events) if event.event_id > after]
+            # The size counts transactions, each of two events or so.
+            request.next_page_token = response.next_page_token
+            request.maximum_page_size = min(unread // 2 + 1, 256)
 
     async def notes(self, events: list[HistoryEvent]) -> list[Note | Past]:
         """What these events of a run record. A Past is one that the run recalled."""
