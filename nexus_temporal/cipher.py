@@ -2,8 +2,10 @@
 
 import base64
 import contextlib
+import hmac
 import os
 import tempfile
+from contextvars import Context
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
@@ -22,13 +24,17 @@ class WrongKeyError(InputError):
 
 
 class Cipher:
-    """AES-256-GCM, with a random nonce in front of each message."""
+    """AES-256-GCM, with a nonce in front of each message."""
 
     def __init__(self, key: bytes) -> None:
-        self._aes = AESGCM(key)
+        self._key, self._aes = key, AESGCM(key)
 
-    def seal(self, data: bytes) -> bytes:
-        nonce = os.urandom(NONCE_BYTES)
+    def seal(self, data: bytes, *, by_content: bool = False) -> bytes:
+        """With `by_content`, equal messages are sealed alike, so that the blob store keeps one of them."""
+        if by_content:
+            nonce = hmac.digest(self._key, data, "sha256")[:NONCE_BYTES]
+        else:
+            nonce = Context().run(os.urandom, NONCE_BYTES)  # in a task's context it would repeat
         return nonce + self._aes.encrypt(nonce, data, None)
 
     def open(self, sealed: bytes) -> bytes:

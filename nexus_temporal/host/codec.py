@@ -1,54 +1,33 @@
-"""The payload codec: large payloads go to the blob store, and with a key every payload is encrypted."""
+"""Payloads on their way to a server: large ones go to the blob store, and a key encrypts every one."""
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any
 
 from temporalio.api.common.v1 import Payload
-from temporalio.common import RawValue
-from temporalio.converter import PayloadCodec, PayloadConverter
+from temporalio.converter import PayloadCodec
 
 from nexus_temporal.blobs import BlobStore
-from nexus_temporal.cipher import Cipher, WrongKeyError
+from nexus_temporal.cipher import Cipher
 from nexus_temporal.errors import InputError
-from nexus_temporal.jsondata import loads
-from nexus_temporal.workflow.messages import pack
 from nexus_temporal.workflow.outbox import OFFLOAD_BYTES
 
 _ENCRYPTED = b"nexus/aes-gcm"
 _BLOB = "nexus-blob"
-_FOREIGN = Payload(metadata={"encoding": b"binary/plain"}, data=b"(not encrypted with this batch's key)")
 
 
-class PlainJson(PayloadConverter):
-    """For a server with no payloads but ours. The SDK builds its own converter anew for each step."""
-
-    def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
-        return [(value if isinstance(value, RawValue) else pack(value)).payload for value in values]
-
-    def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
-        if type_hints and RawValue in type_hints:
-            return [RawValue(payload) for payload in payloads]
-        # The server adds details of its own to some failures, and they are not sealed.
-        return [payload.data if payload == _FOREIGN else loads(payload.data) for payload in payloads]
+def seal(cipher: Cipher, payload: Payload) -> Payload:
+    data = payload.SerializeToString()
+    sealed = cipher.seal(data, by_content=len(data) > OFFLOAD_BYTES)
+    return Payload(metadata={"encoding": _ENCRYPTED}, data=sealed)
 
 
-class Codec(PayloadCodec):
-    """With `sealed_only`, a payload that our key did not make decodes to something that nothing accepts.
+def unseal(cipher: Cipher, payload: Payload) -> Payload:
+    return Payload.FromString(cipher.open(payload.data))
 
-    `outer` is the codec of a worker that we are a plugin of.
-    """
 
-    def __init__(
-        self,
-        store: BlobStore | None,
-        key: bytes | None,
-        *,
-        sealed_only: bool = False,
-        outer: PayloadCodec | None = None,
-    ) -> None:
-        self._store, self._sealed_only, self._outer = store, sealed_only, outer
-        self._cipher = Cipher(key) if key else None
+class Offloading(PayloadCodec):
+    def __init__(self, store: BlobStore | None) -> None:
+        self._store = store
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         encoded = []
@@ -56,16 +35,12 @@ class Codec(PayloadCodec):
             if self._store and len(payload.data) > OFFLOAD_BYTES:
                 digest = await asyncio.to_thread(self._store.put, payload.data)
                 payload = Payload(metadata={**payload.metadata, _BLOB: b"1"}, data=f'"{digest}"'.encode())
-            if self._cipher:
-                sealed = self._cipher.seal(payload.SerializeToString())
-                payload = Payload(metadata={"encoding": _ENCRYPTED}, data=sealed)
             encoded.append(payload)
-        return await self._outer.encode(encoded) if self._outer else encoded
+        return encoded
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         decoded = []
-        for payload in await self._outer.decode(payloads) if self._outer else payloads:
-            payload = self._opened(payload)
+        for payload in payloads:
             if _BLOB in payload.metadata:
                 if self._store is None:
                     raise InputError("A payload is in a blob store. Give the batch's --blob-store.")
@@ -76,14 +51,27 @@ class Codec(PayloadCodec):
             decoded.append(payload)
         return decoded
 
+
+class ClusterCodec(Offloading):
+    """`outer` is the codec of a worker that we are a plugin of."""
+
+    def __init__(self, store: BlobStore | None, key: bytes | None, outer: PayloadCodec | None) -> None:
+        super().__init__(store)
+        self._cipher, self._outer = Cipher(key) if key else None, outer
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        encoded = await super().encode(payloads)
+        if self._cipher:
+            encoded = [seal(self._cipher, payload) for payload in encoded]
+        return await self._outer.encode(encoded) if self._outer else encoded
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        received = await self._outer.decode(payloads) if self._outer else payloads
+        return await super().decode([self._opened(payload) for payload in received])
+
     def _opened(self, payload: Payload) -> Payload:
         if payload.metadata.get("encoding") != _ENCRYPTED:
-            return _FOREIGN if self._sealed_only else payload
+            return payload
         if self._cipher is None:
             raise InputError("A payload is encrypted. Give the batch's --key-file.")
-        try:
-            return Payload.FromString(self._cipher.open(payload.data))
-        except WrongKeyError:
-            if self._sealed_only:
-                return _FOREIGN
-            raise
+        return unseal(self._cipher, payload)

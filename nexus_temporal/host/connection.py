@@ -18,7 +18,7 @@ from temporalio.service import GrpcCompression
 from nexus_temporal.blobs import BlobStore, open_store
 from nexus_temporal.cipher import load_key
 from nexus_temporal.errors import InputError
-from nexus_temporal.host.codec import Codec
+from nexus_temporal.host.codec import ClusterCodec
 from nexus_temporal.workflow.messages import TASK_QUEUE
 
 RETENTION = Duration(seconds=3650 * 86400)  # on a server of our own, where a batch may lie for months
@@ -52,10 +52,8 @@ def open_storage(location: str | None, key_file: str | Path | None) -> tuple[Blo
     return open_store(location, key) if location else None, key
 
 
-def with_codec(
-    converter: DataConverter, store: BlobStore | None, key: bytes | None, *, sealed_only: bool = False
-) -> DataConverter:
-    codec = Codec(store, key, sealed_only=sealed_only, outer=converter.payload_codec)
+def with_codec(converter: DataConverter, store: BlobStore | None, key: bytes | None) -> DataConverter:
+    codec = ClusterCodec(store, key, converter.payload_codec)
     failures = DefaultFailureConverterWithEncodedAttributes if key else converter.failure_converter_class
     return dataclasses.replace(converter, payload_codec=codec, failure_converter_class=failures)
 
@@ -72,12 +70,16 @@ def quiet_runtime() -> Runtime:
             del os.environ[_SDK_THREADS]
 
 
+async def open_client(target_host: str, **options: Any) -> Client:
+    # A step is a few KB, and CPU is the limit.
+    return await Client.connect(target_host, grpc_compression=GrpcCompression.NONE, **options)
+
+
 async def connect_to(address: str, namespace: str | None = None, **options: Any) -> Client:
     """The namespace, TLS and API key come from Temporal's own variables and profiles."""
     try:
         settings: Any = ClientConfig.load_client_connect_config() | {"target_host": address}
-        settings["grpc_compression"] = GrpcCompression.NONE  # a step is a few KB, and CPU is the limit
-        client = await Client.connect(**settings | ({"namespace": namespace} if namespace else {}), **options)
+        client = await open_client(**settings | ({"namespace": namespace} if namespace else {}), **options)
     except (RuntimeError, ValueError) as error:
         reason = "connection refused" if "refused" in str(error) else str(error)[:300]
         raise InputError(

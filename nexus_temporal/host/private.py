@@ -15,17 +15,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
-from temporalio.converter import DataConverter
 from temporalio.service import RPCError, RPCStatusCode
 
 from nexus_temporal import disk
 from nexus_temporal.blobs import open_store
 from nexus_temporal.cipher import load_key
 from nexus_temporal.errors import StoppedError
-from nexus_temporal.host.codec import PlainJson
-from nexus_temporal.host.connection import RETENTION, Connection, quiet_runtime, with_codec
+from nexus_temporal.host.connection import RETENTION, Connection, quiet_runtime
 from nexus_temporal.host.effects import EffectLog
 from nexus_temporal.host.exporter import Exporter
+from nexus_temporal.host.private_converter import private_converter
 from nexus_temporal.host.server import Server
 from nexus_temporal.host.submission import find_submission
 from nexus_temporal.results import selection
@@ -195,7 +194,7 @@ class Private:
     async def _connect(self, live: Path) -> Connection:
         key = load_key(live / "key", create=False)
         store = open_store(str(live / "blobs"))
-        converter = with_codec(DataConverter(PlainJson), store, key, sealed_only=True)
+        converter = private_converter(store, key, may_have_blobs=EffectLog(live).has_begun)
         client = await self._server.connect(
             namespace=_NAMESPACE, data_converter=converter, runtime=quiet_runtime()
         )

@@ -147,15 +147,14 @@ class Server:
 
     async def connect(self, **options: Any) -> "Client":
         """As soon as it answers."""
-        from temporalio.client import Client
-        from temporalio.service import GrpcCompression
+        from nexus_temporal.host.connection import open_client
 
         tries = self._while_starting()
         while True:
             next(tries)
             with contextlib.suppress(OSError, RuntimeError):  # not listening, or not healthy yet
                 socket.create_connection(("127.0.0.1", self.port), timeout=1).close()
-                return await Client.connect(self.address, grpc_compression=GrpcCompression.NONE, **options)
+                return await open_client(self.address, **options)
             await asyncio.sleep(0.02)
 
     def _while_starting(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ from temporalio.api.workflowservice.v1 import (
     GetWorkflowExecutionHistoryReverseRequest,
 )
 from temporalio.client import Client
+from temporalio.common import RawValue
 from temporalio.exceptions import FailureError
 
 from nexus_temporal.journal.calls import Call
@@ -33,12 +34,10 @@ _Result: Any = Step | Past | RunNotes
 class History:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._codec = client.data_converter.payload_codec
 
     async def read(self, payload: Payload, kind: type[T]) -> T:
-        if self._codec:
-            [payload] = await self._codec.decode([payload])
-        return msgspec.json.decode(payload.data, type=kind)
+        [value] = await self._client.data_converter.decode([payload], [RawValue])
+        return msgspec.json.decode(value.payload.data, type=kind)
 
     async def pages(self, workflow_id: str, run_id: str, *, follow: bool = False) -> AsyncIterator[Any]:
         """A workflow run's events from its first, a page at a time; with `follow`, until it closes."""

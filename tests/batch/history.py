@@ -5,10 +5,11 @@ import uuid
 from contextlib import closing
 
 from temporalio.client import Client
+from temporalio.common import RawValue
 
 from nexus_temporal.blobs import open_store
 from nexus_temporal.cipher import load_key
-from nexus_temporal.host.codec import Codec
+from nexus_temporal.host.private_converter import private_converter
 from nexus_temporal.host.server import Server
 
 
@@ -35,7 +36,8 @@ def workflows_in(live):
 async def read_histories(project):
     """Each workflow's type, its history's bytes as the server keeps them, and its decrypted payloads."""
     [live] = project.folder.glob("results.db.temporal/live-*")
-    codec = Codec(open_store(str(live / "blobs")), load_key(live / "key", create=False))
+    store, key = open_store(str(live / "blobs")), load_key(live / "key", create=False)
+    converter = private_converter(store, key, may_have_blobs=True)
     workflows = workflows_in(live)
     server, found = Server(live, is_private=True), []
     try:
@@ -44,7 +46,8 @@ async def read_histories(project):
         for workflow_id, run_id in workflows:
             handle = client.get_workflow_handle(workflow_id, run_id=run_id)
             events = (await handle.fetch_history()).events
-            payloads = await codec.decode([payload for event in events for payload in payloads_in(event)])
+            sealed = [payload for event in events for payload in payloads_in(event)]
+            payloads = [value.payload for value in await converter.decode(sealed, [RawValue] * len(sealed))]
             stored = b"".join(event.SerializeToString() for event in events)
             kind = events[0].workflow_execution_started_event_attributes.workflow_type.name
             found.append((kind, stored, b"".join(payload.data for payload in payloads)))

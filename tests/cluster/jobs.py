@@ -45,6 +45,11 @@ def bulk(size: int) -> str:
     return os.urandom(size // 2).hex()
 
 
+@tool(effects="none")
+def length(text: str) -> int:
+    return len(text)
+
+
 class Job(BaseModel):
     instance: dict = {}
     upstream: dict = {}
@@ -55,6 +60,8 @@ async def job(input: Job) -> dict:
     """Makes the instance's calls. `value` counts the paths that end at this run."""
     results = []
     for name, arguments in input.instance.get("calls", ()):
+        if name == "length":  # an argument that only the task has held
+            arguments = {"text": "x" * arguments["size"]}
         call = wait_for_event(arguments) if name == "event" else get_tool(name)(**arguments)
         results.append(await call)
     value = 1 + sum(output["value"] for output in input.upstream.values())

@@ -1,6 +1,7 @@
 """What another client finds on the server that a command starts for itself."""
 
 import base64
+import contextlib
 import json
 import socket
 
@@ -13,6 +14,9 @@ from nexus_temporal.host.server import Server, binary
 from tests.batch.history import workflows_in
 from tests.cluster.harness import Team, hold, item, send
 from tests.project import until
+
+LARGE = 5_000_000  # more than the server takes
+RUNNING_RUNS_GO_UNREAD = "from nexus_temporal.host import exporter\nexporter._POLL_AGE = 1000\n"
 
 
 @pytest.fixture
@@ -68,6 +72,31 @@ def test_what_a_killed_command_leaves_is_kept_for_years_and_resumes(running):
     team.open("gate")
     team.nexus("run-batch", "-d", "private.db")
     assert team.lines("sent") == ["confidential-id"]
+
+
+@pytest.mark.parametrize(
+    ("call", "text", "result"),
+    [
+        (["bulk", {"size": LARGE}], "", LARGE),
+        (["length", {"size": LARGE}], "", LARGE),
+        (["length", {"size": 1}], "x" * LARGE, 1),
+    ],
+    ids=["result", "argument", "instance"],
+)
+def test_the_first_large_payload_may_come_from_anywhere_and_outlives_a_kill(tmp_path, call, text, result):
+    with contextlib.closing(Team(tmp_path, None)) as team:
+        arguments = team.batch("large", [item("a", send("sent"), call, hold("gate"), text=text)])
+        source = team.folder / "batch_large.py"
+        source.write_text(source.read_text() + RUNNING_RUNS_GO_UNREAD)
+        command = team.start(*arguments)
+        until(lambda: team.held("gate"))
+        command.kill()
+        team.open("gate")
+        team.nexus("run-batch", "-d", "large.db")
+        output = team.outputs("large.db")["a"]
+        assert (output["results"][1], output["text"], team.lines("sent")) == (result, len(text), ["a"])
+        executions = "SELECT json_extract(body, '$.execution') FROM steps WHERE name = ?"
+        assert team.rows(executions, call[0], db="large.db") == team.rows(executions, "send", db="large.db")
 
 
 async def test_a_server_whose_port_is_taken_starts_again_on_another(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import Context
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from nexus_temporal import blobs
 from nexus_temporal.blobs import BlobStoreError, MissingBlobError, open_store
 from nexus_temporal.cipher import Cipher, WrongKeyError, load_key
 from nexus_temporal.errors import InputError
+from nexus_temporal.execution import guard
 
 KEY, OTHER_KEY = bytes(range(32)), bytes(32)
 
@@ -170,6 +172,17 @@ def test_only_the_same_key_opens_a_message():
     for key, data in [(OTHER_KEY, sealed), (KEY, sealed[:-1]), (KEY, b"")]:
         with pytest.raises(WrongKeyError, match="another key"):
             Cipher(key).open(data)
+
+
+def test_a_tasks_repeatable_randomness_does_not_reach_a_nonce():
+    def in_a_task():
+        guard.current_world.set(guard.World("one run", 0, print))
+        return Cipher(KEY).seal(b"data"), os.urandom(8)
+
+    guard.install()
+    (sealed, drawn), (sealed_again, drawn_again) = (Context().run(in_a_task) for _ in "12")
+    assert sealed != sealed_again
+    assert drawn == drawn_again
 
 
 def test_racing_creators_agree_on_one_private_key(tmp_path):
