@@ -31,22 +31,23 @@ class _Memory:
     """What this worker has seen of one run's conversations."""
 
     links: dict[str, tuple[str, Raw]] = field(default_factory=dict)
-    # The last few that were asked for, since the next call nearly always extends one.
-    recent: FIFOCache[str, list[Raw]] = field(default_factory=lambda: FIFOCache(8))
+    # The last few that were asked for, as JSON arrays, since the next call nearly always extends one.
+    recent: FIFOCache[str, bytes] = field(default_factory=lambda: FIFOCache(8))
     prompt_tokens: dict[str, list[int]] = field(default_factory=dict)  # by step id, until built upon
     link_bytes: int = 0
 
     @property
     def size(self) -> int:
         """Roughly its bytes on the heap, where a token id is an object."""
-        return 3000 + self.link_bytes + 40 * sum(map(len, self.prompt_tokens.values()))
+        arrays, token_ids = (sum(map(len, each.values())) for each in (self.recent, self.prompt_tokens))
+        return 3000 + self.link_bytes + arrays + 40 * token_ids
 
     def learn(self, delta: Delta) -> None:
         for tip, parent, body in delta.links():
             self.links[tip] = (parent, body.copy())
             self.link_bytes += len(body) + 400
 
-    async def messages(self, tip: str, fetch: Fetch) -> list[Raw]:
+    async def messages(self, tip: str, fetch: Fetch) -> Raw:
         base, newest_first, page = tip, [], 8
         while base and base not in self.recent:
             if base not in self.links:  # another worker served the last calls, or this one is new
@@ -54,8 +55,12 @@ class _Memory:
                 page *= 4
             base, body = self.links[base]
             newest_first.append(body)
-        bodies = self.recent[tip] = self.recent.get(base, []) + newest_first[::-1]
-        return bodies
+        array = self.recent.pop(base, b"[]")
+        if newest_first:
+            added = b",".join(reversed(newest_first))
+            array = b"".join((memoryview(array)[:-1], b"," if base else b"", added, b"]"))
+        self.recent[tip] = array
+        return Raw(array)
 
 
 class Models:
@@ -75,7 +80,7 @@ class Models:
         memory = self._memories.get(run) or _Memory()
         memory.learn(details.request)
         memory.learn(details.messages)
-        request = loads((await memory.messages(step.input["request"], fetch))[0])
+        request = loads(await memory.messages(step.input["request"], fetch))[0]
         messages = await memory.messages(step.input["messages"], fetch)
         self._memories[run] = memory
         if on_token and attempt.number > 1:
@@ -100,7 +105,7 @@ class Models:
         self,
         attempt: Try,
         request: dict[str, Any],
-        messages: list[Raw],
+        messages: Raw,
         on_token: Callable[[Token], None] | None,
     ) -> tuple[ModelReply, bool]:
         details = attempt.call.model

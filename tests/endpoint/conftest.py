@@ -28,7 +28,7 @@ async def call():
 
     async def call(url, *, text="hi", key=None, request=(), on_token=None, time_left=None, **settings):
         client = ClientConfig(**{"model": "m", "base_url": url, **settings})
-        messages = [Raw(json.dumps({"role": "user", "content": text}))]
+        messages = Raw(json.dumps([{"role": "user", "content": text}]))
         body = {"model": client.model, **dict(request)}
         return await gateway.complete(client, key, body, messages, on_token, time_left)
 

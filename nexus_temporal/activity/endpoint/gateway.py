@@ -54,7 +54,7 @@ class Gateway:
         client: ClientConfig,
         api_key: str | None,
         request: dict[str, Any],
-        messages: list[msgspec.Raw],
+        messages: msgspec.Raw,
         on_token: Callable[[Token], None] | None,
         time_left: float | None = None,
     ) -> ModelReply:
@@ -146,7 +146,7 @@ def _out_of_time() -> LimitError:
     return LimitError("The run reached limits.timeout during a model call.", context={"limit": "timeout"})
 
 
-def _body(request: dict[str, Any], messages: list[msgspec.Raw], streams: bool) -> bytes:
+def _body(request: dict[str, Any], messages: msgspec.Raw, streams: bool) -> bytes:
     options = request.pop("stream_options", {})
     if streams:
         request["stream"] = True
