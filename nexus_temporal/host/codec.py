@@ -1,4 +1,4 @@
-"""Payloads on their way to a server: large ones go to the blob store, and a key encrypts every one."""
+"""The codec on a cluster: large payloads go to the blob store, and a key encrypts every payload."""
 
 import asyncio
 from collections.abc import Sequence
@@ -25,9 +25,12 @@ def unseal(cipher: Cipher, payload: Payload) -> Payload:
     return Payload.FromString(cipher.open(payload.data))
 
 
-class Offloading(PayloadCodec):
-    def __init__(self, store: BlobStore | None) -> None:
-        self._store = store
+class Codec(PayloadCodec):
+    """`outer` is the codec of a worker that we are a plugin of."""
+
+    def __init__(self, store: BlobStore | None, key: bytes | None, outer: PayloadCodec | None) -> None:
+        self._store, self._outer = store, outer
+        self._cipher = Cipher(key) if key else None
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         encoded = []
@@ -35,12 +38,13 @@ class Offloading(PayloadCodec):
             if self._store and len(payload.data) > OFFLOAD_BYTES:
                 digest = await asyncio.to_thread(self._store.put, payload.data)
                 payload = Payload(metadata={**payload.metadata, _BLOB: b"1"}, data=f'"{digest}"'.encode())
-            encoded.append(payload)
-        return encoded
+            encoded.append(seal(self._cipher, payload) if self._cipher else payload)
+        return await self._outer.encode(encoded) if self._outer else encoded
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         decoded = []
-        for payload in payloads:
+        for payload in await self._outer.decode(payloads) if self._outer else payloads:
+            payload = self._opened(payload)
             if _BLOB in payload.metadata:
                 if self._store is None:
                     raise InputError("A payload is in a blob store. Give the batch's --blob-store.")
@@ -50,24 +54,6 @@ class Offloading(PayloadCodec):
                 )
             decoded.append(payload)
         return decoded
-
-
-class ClusterCodec(Offloading):
-    """`outer` is the codec of a worker that we are a plugin of."""
-
-    def __init__(self, store: BlobStore | None, key: bytes | None, outer: PayloadCodec | None) -> None:
-        super().__init__(store)
-        self._cipher, self._outer = Cipher(key) if key else None, outer
-
-    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        encoded = await super().encode(payloads)
-        if self._cipher:
-            encoded = [seal(self._cipher, payload) for payload in encoded]
-        return await self._outer.encode(encoded) if self._outer else encoded
-
-    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        received = await self._outer.decode(payloads) if self._outer else payloads
-        return await super().decode([self._opened(payload) for payload in received])
 
     def _opened(self, payload: Payload) -> Payload:
         if payload.metadata.get("encoding") != _ENCRYPTED:

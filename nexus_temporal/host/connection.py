@@ -18,7 +18,7 @@ from temporalio.service import GrpcCompression
 from nexus_temporal.blobs import BlobStore, open_store
 from nexus_temporal.cipher import load_key
 from nexus_temporal.errors import InputError
-from nexus_temporal.host.codec import ClusterCodec
+from nexus_temporal.host.codec import Codec
 from nexus_temporal.workflow.messages import TASK_QUEUE
 
 RETENTION = Duration(seconds=3650 * 86400)  # on a server of our own, where a batch may lie for months
@@ -53,7 +53,7 @@ def open_storage(location: str | None, key_file: str | Path | None) -> tuple[Blo
 
 
 def with_codec(converter: DataConverter, store: BlobStore | None, key: bytes | None) -> DataConverter:
-    codec = ClusterCodec(store, key, converter.payload_codec)
+    codec = Codec(store, key, converter.payload_codec)
     failures = DefaultFailureConverterWithEncodedAttributes if key else converter.failure_converter_class
     return dataclasses.replace(converter, payload_codec=codec, failure_converter_class=failures)
 

@@ -1,20 +1,56 @@
 """The data converter of a private server, which anyone on the machine can connect to."""
 
+import asyncio
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
-from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes, PayloadConverter
+from temporalio.converter import (
+    DataConverter,
+    DefaultFailureConverterWithEncodedAttributes,
+    PayloadCodec,
+    PayloadConverter,
+)
 
 from nexus_temporal.blobs import BlobStore
 from nexus_temporal.cipher import Cipher, WrongKeyError
-from nexus_temporal.host.codec import Offloading, seal, unseal
+from nexus_temporal.host.codec import seal, unseal
 from nexus_temporal.jsondata import loads
 from nexus_temporal.workflow.messages import pack
 from nexus_temporal.workflow.outbox import OFFLOAD_BYTES
 
 _FOREIGN = Payload(metadata={"encoding": b"binary/plain"}, data=b"(not encrypted with this batch's key)")
+_REFERENCE = {"encoding": b"nexus/sealed-digest"}
+
+
+class _Offloading(PayloadCodec):
+    """For payloads that are sealed already. A reference is sealed too, so a forged one stays foreign."""
+
+    def __init__(self, store: BlobStore, cipher: Cipher) -> None:
+        self._store, self._cipher = store, cipher
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [await self._put(payload) if _is_large(payload) else payload for payload in payloads]
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [await self._get(each) if each.metadata == _REFERENCE else each for each in payloads]
+
+    async def _put(self, payload: Payload) -> Payload:
+        digest = await asyncio.to_thread(self._store.put, payload.data)
+        sealed = seal(self._cipher, Payload(metadata=_REFERENCE, data=digest.encode()))
+        return Payload(metadata=_REFERENCE, data=sealed.data)
+
+    async def _get(self, reference: Payload) -> Payload:
+        with contextlib.suppress(WrongKeyError):
+            if (opened := unseal(self._cipher, reference)).metadata == _REFERENCE:
+                return Payload(data=await asyncio.to_thread(self._store.get, opened.data.decode()))
+        return _FOREIGN
+
+
+def _is_large(payload: Payload) -> bool:
+    return len(payload.data) > OFFLOAD_BYTES
 
 
 def private_converter(store: BlobStore, key: bytes, *, may_have_blobs: bool) -> DataConverter:
@@ -26,7 +62,7 @@ def private_converter(store: BlobStore, key: bytes, *, may_have_blobs: bool) -> 
     cipher = Cipher(key)
 
     def add_codec() -> None:
-        object.__setattr__(converter, "payload_codec", Offloading(store))
+        object.__setattr__(converter, "payload_codec", _Offloading(store, cipher))
 
     def value_of(sealed: Payload, hint: type) -> Any:
         try:
@@ -38,7 +74,7 @@ def private_converter(store: BlobStore, key: bytes, *, may_have_blobs: bool) -> 
     class SealedJson(PayloadConverter):
         def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
             sealed = [seal(cipher, (v if isinstance(v, RawValue) else pack(v)).payload) for v in values]
-            if any(len(payload.data) > OFFLOAD_BYTES for payload in sealed):
+            if any(map(_is_large, sealed)):
                 add_codec()
             return sealed
 

@@ -3,13 +3,18 @@
 import base64
 import contextlib
 import json
+import signal
 import socket
 
 import pytest
 from pydantic import BaseModel
+from temporalio.api.common.v1 import Payload
+from temporalio.client import Client
+from temporalio.common import RawValue
 
 from nexus_temporal import run_batch, task
 from nexus_temporal.host import server
+from nexus_temporal.host.private_converter import _REFERENCE
 from nexus_temporal.host.server import Server, binary
 from tests.batch.history import workflows_in
 from tests.cluster.harness import Team, hold, item, send
@@ -74,6 +79,20 @@ def test_what_a_killed_command_leaves_is_kept_for_years_and_resumes(running):
     assert team.lines("sent") == ["confidential-id"]
 
 
+async def test_a_forged_reference_to_a_blob_does_not_spoil_recovery(running):
+    team, command = running
+    client = await Client.connect(team.address, namespace="nexus")
+    batch = client.get_workflow_handle(team.batch_id("private.db"))
+    started = (await batch.fetch_history()).events[0].workflow_execution_started_event_attributes
+    command.send(signal.SIGSTOP)  # so that only the recovery reads the signals
+    for data in (b"0" * 64, started.input.payloads[0].data):
+        await batch.signal("nexus.ended", RawValue(Payload(metadata=_REFERENCE, data=data)))
+    command.kill()
+    team.open("gate")
+    team.nexus("run-batch", "-d", "private.db")
+    assert team.statuses("private.db") == {"confidential-id": "success"}
+
+
 @pytest.mark.parametrize(
     ("call", "text", "result"),
     [
@@ -97,6 +116,14 @@ def test_the_first_large_payload_may_come_from_anywhere_and_outlives_a_kill(tmp_
         assert (output["results"][1], output["text"], team.lines("sent")) == (result, len(text), ["a"])
         executions = "SELECT json_extract(body, '$.execution') FROM steps WHERE name = ?"
         assert team.rows(executions, call[0], db="large.db") == team.rows(executions, "send", db="large.db")
+
+
+def test_a_port_found_free_is_not_handed_to_others_while_its_server_starts():
+    ours = [server.free_port() for _ in range(100)]
+    for _ in range(2000):
+        with socket.create_server(("127.0.0.1", 0)) as other:
+            assert other.getsockname()[1] not in ours
+    server.check_free(*ours)
 
 
 async def test_a_server_whose_port_is_taken_starts_again_on_another(tmp_path, monkeypatch):
