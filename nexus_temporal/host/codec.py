@@ -15,14 +15,31 @@ _ENCRYPTED = b"nexus/aes-gcm"
 _BLOB = "nexus-blob"
 
 
-def seal(cipher: Cipher, payload: Payload) -> Payload:
-    data = payload.SerializeToString()
-    sealed = cipher.seal(data, by_content=len(data) > OFFLOAD_BYTES)
+def seal(cipher: Cipher, payload: Payload, *, by_content: bool = False) -> Payload:
+    sealed = cipher.seal(payload.SerializeToString(), by_content=by_content)
     return Payload(metadata={"encoding": _ENCRYPTED}, data=sealed)
 
 
 def unseal(cipher: Cipher, payload: Payload) -> Payload:
     return Payload.FromString(cipher.open(payload.data))
+
+
+def is_large(payload: Payload) -> bool:
+    return len(payload.data) > OFFLOAD_BYTES
+
+
+def is_reference(payload: Payload) -> bool:
+    return _BLOB in payload.metadata
+
+
+async def offload(store: BlobStore, payload: Payload) -> Payload:
+    digest = await asyncio.to_thread(store.put, payload.data)
+    return Payload(metadata={**payload.metadata, _BLOB: b"1"}, data=f'"{digest}"'.encode())
+
+
+async def fetch(store: BlobStore, reference: Payload) -> Payload:
+    data = await asyncio.to_thread(store.get, reference.data.decode().strip('"'))
+    return Payload(metadata={k: v for k, v in reference.metadata.items() if k != _BLOB}, data=data)
 
 
 class Codec(PayloadCodec):
@@ -35,9 +52,8 @@ class Codec(PayloadCodec):
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         encoded = []
         for payload in payloads:
-            if self._store and len(payload.data) > OFFLOAD_BYTES:
-                digest = await asyncio.to_thread(self._store.put, payload.data)
-                payload = Payload(metadata={**payload.metadata, _BLOB: b"1"}, data=f'"{digest}"'.encode())
+            if self._store and is_large(payload):
+                payload = await offload(self._store, payload)
             encoded.append(seal(self._cipher, payload) if self._cipher else payload)
         return await self._outer.encode(encoded) if self._outer else encoded
 
@@ -45,13 +61,10 @@ class Codec(PayloadCodec):
         decoded = []
         for payload in await self._outer.decode(payloads) if self._outer else payloads:
             payload = self._opened(payload)
-            if _BLOB in payload.metadata:
+            if is_reference(payload):
                 if self._store is None:
                     raise InputError("A payload is in a blob store. Give the batch's --blob-store.")
-                data = await asyncio.to_thread(self._store.get, payload.data.decode().strip('"'))
-                payload = Payload(
-                    metadata={k: v for k, v in payload.metadata.items() if k != _BLOB}, data=data
-                )
+                payload = await fetch(self._store, payload)
             decoded.append(payload)
         return decoded
 

@@ -9,7 +9,7 @@ import contextlib
 import sqlite3
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -66,11 +66,8 @@ class Private:
         is_whole = token is None
         if token and (live := self._folder / token).exists() and not EffectLog(live).is_behind(db):
             disk.Reserve(live).release()
-            self._server = Server(live, is_private=True)
-            try:
+            with self._server_for(live):
                 await self._project(await self._reach(live), live)
-            finally:
-                self._server.stop()
             is_whole = True
         if is_outdated or not is_whole:
             with transaction(db):
@@ -99,8 +96,7 @@ class Private:
         self._reserve.take()
         self._check_room()
         load_key(live / "key", create=True)
-        self._server = Server(live, is_private=True)
-        try:
+        with self._server_for(live):
             from nexus_temporal.host.service import Service, make_worker  # slow, so while the server starts
 
             connection = await self._reach(live)
@@ -114,8 +110,18 @@ class Private:
                     yield connection, service
                 finally:
                     await self._finish(connection, live, worker, service)
+
+    @contextlib.contextmanager
+    def _server_for(self, live: Path) -> Iterator[None]:
+        self._server = Server(live, is_private=True)
+        try:
+            yield
         finally:
             self._server.stop()
+
+    def _restart_server(self, live: Path, port: int | None = None) -> None:
+        self._server.stop()
+        self._server = Server(live, port, is_private=True)
 
     async def _finish(self, connection: Connection, live: Path, worker: "Worker", service: "Service") -> None:
         async def keep_server_up() -> None:
@@ -123,8 +129,7 @@ class Private:
             for _ in range(_RESTARTS):
                 while self._server.is_running:
                     await asyncio.sleep(0.05)
-                self._server.stop()
-                self._server = Server(live, self._server.port, is_private=True)
+                self._restart_server(live, self._server.port)
 
         def stop_server() -> None:
             keeper.cancel()
@@ -187,8 +192,7 @@ class Private:
         except (StoppedError, RPCError):
             if tries == 1 or self._server.is_running:
                 raise
-        self._server.stop()
-        self._server = Server(live, is_private=True)
+        self._restart_server(live)
         return await self._reach(live, tries - 1)
 
     async def _connect(self, live: Path) -> Connection:

@@ -1,6 +1,5 @@
 """The data converter of a private server, which anyone on the machine can connect to."""
 
-import asyncio
 import contextlib
 from collections.abc import Sequence
 from typing import Any
@@ -16,10 +15,9 @@ from temporalio.converter import (
 
 from nexus_temporal.blobs import BlobStore
 from nexus_temporal.cipher import Cipher, WrongKeyError
-from nexus_temporal.host.codec import seal, unseal
+from nexus_temporal.host.codec import fetch, is_large, is_reference, offload, seal, unseal
 from nexus_temporal.jsondata import loads
 from nexus_temporal.workflow.messages import pack
-from nexus_temporal.workflow.outbox import OFFLOAD_BYTES
 
 _FOREIGN = Payload(metadata={"encoding": b"binary/plain"}, data=b"(not encrypted with this batch's key)")
 _REFERENCE = {"encoding": b"nexus/sealed-digest"}
@@ -32,25 +30,20 @@ class _Offloading(PayloadCodec):
         self._store, self._cipher = store, cipher
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
-        return [await self._put(payload) if _is_large(payload) else payload for payload in payloads]
+        return [await self._put(payload) if is_large(payload) else payload for payload in payloads]
 
     async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
         return [await self._get(each) if each.metadata == _REFERENCE else each for each in payloads]
 
     async def _put(self, payload: Payload) -> Payload:
-        digest = await asyncio.to_thread(self._store.put, payload.data)
-        sealed = seal(self._cipher, Payload(metadata=_REFERENCE, data=digest.encode()))
+        sealed = seal(self._cipher, await offload(self._store, payload))
         return Payload(metadata=_REFERENCE, data=sealed.data)
 
     async def _get(self, reference: Payload) -> Payload:
         with contextlib.suppress(WrongKeyError):
-            if (opened := unseal(self._cipher, reference)).metadata == _REFERENCE:
-                return Payload(data=await asyncio.to_thread(self._store.get, opened.data.decode()))
+            if is_reference(opened := unseal(self._cipher, reference)):
+                return await fetch(self._store, opened)
         return _FOREIGN
-
-
-def _is_large(payload: Payload) -> bool:
-    return len(payload.data) > OFFLOAD_BYTES
 
 
 def private_converter(store: BlobStore, key: bytes, *, may_have_blobs: bool) -> DataConverter:
@@ -60,9 +53,16 @@ def private_converter(store: BlobStore, key: bytes, *, may_have_blobs: bool) -> 
     encrypts, and the codec, which can wait for the disk, is added only once a payload is large.
     """
     cipher = Cipher(key)
+    codec = _Offloading(store, cipher)
 
     def add_codec() -> None:
-        object.__setattr__(converter, "payload_codec", _Offloading(store, cipher))
+        object.__setattr__(converter, "payload_codec", codec)
+
+    def payload_of(value: Any) -> Payload:
+        payload = (value if isinstance(value, RawValue) else pack(value)).payload
+        if is_large(sealed := seal(cipher, payload, by_content=is_large(payload))):
+            add_codec()
+        return sealed
 
     def value_of(sealed: Payload, hint: type) -> Any:
         try:
@@ -73,10 +73,7 @@ def private_converter(store: BlobStore, key: bytes, *, may_have_blobs: bool) -> 
 
     class SealedJson(PayloadConverter):
         def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
-            sealed = [seal(cipher, (v if isinstance(v, RawValue) else pack(v)).payload) for v in values]
-            if any(map(_is_large, sealed)):
-                add_codec()
-            return sealed
+            return list(map(payload_of, values))
 
         def from_payloads(
             self, payloads: Sequence[Payload], type_hints: list[type] | None = None

@@ -50,6 +50,11 @@ def length(text: str) -> int:
     return len(text)
 
 
+def expanded(arguments):
+    """`{"repeat": n}` stands for a text of n characters, which only the task has ever held."""
+    return {k: "x" * v["repeat"] if isinstance(v, dict) else v for k, v in arguments.items()}
+
+
 class Job(BaseModel):
     instance: dict = {}
     upstream: dict = {}
@@ -60,9 +65,7 @@ async def job(input: Job) -> dict:
     """Makes the instance's calls. `value` counts the paths that end at this run."""
     results = []
     for name, arguments in input.instance.get("calls", ()):
-        if name == "length":  # an argument that only the task has held
-            arguments = {"text": "x" * arguments["size"]}
-        call = wait_for_event(arguments) if name == "event" else get_tool(name)(**arguments)
+        call = wait_for_event(arguments) if name == "event" else get_tool(name)(**expanded(arguments))
         results.append(await call)
     value = 1 + sum(output["value"] for output in input.upstream.values())
     sizes = {"text": len(input.instance.get("text", ""))}

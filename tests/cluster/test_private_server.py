@@ -97,8 +97,8 @@ async def test_a_forged_reference_to_a_blob_does_not_spoil_recovery(running):
     ("call", "text", "result"),
     [
         (["bulk", {"size": LARGE}], "", LARGE),
-        (["length", {"size": LARGE}], "", LARGE),
-        (["length", {"size": 1}], "x" * LARGE, 1),
+        (["length", {"text": {"repeat": LARGE}}], "", LARGE),
+        (["length", {"text": "x"}], "x" * LARGE, 1),
     ],
     ids=["result", "argument", "instance"],
 )

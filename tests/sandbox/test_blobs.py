@@ -13,12 +13,15 @@ from contextvars import Context
 from pathlib import Path
 
 import pytest
+from temporalio.api.common.v1 import Payload
 
 from nexus_temporal import blobs
 from nexus_temporal.blobs import BlobStoreError, MissingBlobError, open_store
 from nexus_temporal.cipher import Cipher, WrongKeyError, load_key
 from nexus_temporal.errors import InputError
 from nexus_temporal.execution import guard
+from nexus_temporal.host.codec import Codec
+from nexus_temporal.workflow.outbox import OFFLOAD_BYTES
 
 KEY, OTHER_KEY = bytes(range(32)), bytes(32)
 
@@ -172,6 +175,13 @@ def test_only_the_same_key_opens_a_message():
     for key, data in [(OTHER_KEY, sealed), (KEY, sealed[:-1]), (KEY, b"")]:
         with pytest.raises(WrongKeyError, match="another key"):
             Cipher(key).open(data)
+
+
+async def test_a_cluster_cannot_tell_that_two_large_payloads_are_equal():
+    codec, payloads = Codec(None, KEY, None), [Payload(data=bytes(OFFLOAD_BYTES + 1))] * 2
+    first, second = await codec.encode(payloads)
+    assert first != second
+    assert await codec.decode([first, second]) == payloads
 
 
 def test_a_tasks_repeatable_randomness_does_not_reach_a_nonce():
