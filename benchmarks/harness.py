@@ -196,7 +196,7 @@ class Process:
             with contextlib.suppress(psutil.Error), process.oneshot():
                 self._cpu[process.pid] = sum(process.cpu_times()[:2])
                 megabytes = process.memory_info().rss / 2**20
-                if process.name() == "temporal":
+                if process.name().startswith(("temporal", "ld-linux")):
                     server += megabytes
                 else:
                     rest += megabytes

@@ -27,6 +27,10 @@ def until(condition, seconds=60):
     return value
 
 
+def is_server(process):
+    return process.name().startswith(("temporal", "ld-linux"))
+
+
 class Command:
     """A process that runs in the background, with its output in files."""
 
@@ -48,7 +52,7 @@ class Command:
     def server(self):
         """The embedded Temporal that this command started."""
         children = psutil.Process(self.process.pid).children
-        return until(lambda: next((child for child in children() if child.name() == "temporal"), None))
+        return until(lambda: next(filter(is_server, children()), None))
 
     def send(self, number=signal.SIGINT):
         self.process.send_signal(number)

@@ -64,14 +64,20 @@ _PRIVATE_SETTINGS: dict[str, object] = {
 _WITH_LAX_TIMERS = "echo 1000000 2>/dev/null >/proc/self/timerslack_ns"
 # The shell's own child holds the pipe from us, and ends the whole group when we close it or die.
 _WITH_LIFELINE = 'exec 3<&0; (read -r _ <&3; kill -9 0) & exec "$@" 3<&- </dev/null'
+# The server hashes /proc/self/exe as it starts: 590 MB, unless that is the loader which our build names.
+_LOADER = "/lib64/ld-linux-x86-64.so.2"
+
+
+def _installed() -> Path:
+    return platformdirs.user_cache_path("nexus-temporal") / f"temporal-{VERSION}" / "bin" / "temporal"
 
 
 def binary() -> str:
-    home = platformdirs.user_cache_path("nexus-temporal") / f"temporal-{VERSION}"
-    if (installed := home / "bin" / "temporal").exists():
+    if (installed := _installed()).exists():
         return str(installed)
     if (found := shutil.which("temporal")) and _is_recent(found):
         return found
+    home = installed.parent.parent
     print(f"Installing Temporal {VERSION} from conda-forge into {home}", file=sys.stderr)
     home.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
@@ -85,6 +91,10 @@ def binary() -> str:
         with contextlib.suppress(OSError):  # another command has just installed it
             Path(scratch, "prefix").rename(home)
     return str(installed)
+
+
+def has_loader() -> bool:
+    return os.uname().machine == "x86_64" and os.path.exists(_LOADER) and Path(binary()) == _installed()
 
 
 def _is_recent(program: str) -> bool:
@@ -119,7 +129,8 @@ class Server:
         self.address = f"127.0.0.1:{self.port}"
         self.database = folder / "temporal.db"
         self._log = folder / "server.log"
-        command = [binary(), "server", "start-dev", "--ip", "127.0.0.1", "--port", str(self.port)]
+        command = [_LOADER] if is_private and has_loader() else []
+        command += [binary(), "server", "start-dev", "--ip", "127.0.0.1", "--port", str(self.port)]
         command += ["--ui-port", str(ui_port)] if ui_port else ["--headless"]
         command += ["--db-filename", str(self.database), "--log-level", "error", "--disable-config-file"]
         for pragma in ("journal_mode=WAL", f"synchronous={'NORMAL' if is_private else 'FULL'}"):

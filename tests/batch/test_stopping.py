@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from tests.batch.support import processes_in, start, succeeded, write_batch
-from tests.project import FULL, until
+from tests.project import FULL, is_server, until
 
 
 def repeats(endpoint):
@@ -56,7 +56,7 @@ def test_ctrl_c_waits_for_a_once_tool_and_a_second_does_not(project, endpoint):
 
     second = start(project, "batch.yaml").wait(2)
     assert "Another command is executing" in second.stderr
-    assert len([p for p in processes_in(project) if p.name() == "temporal"]) == 1
+    assert sum(map(is_server, processes_in(project))) == 1
 
     command.send()
     until(lambda: all(f"Waiting for send in '{run}'" in command.stderr for run in ("slow", "stuck")))

@@ -12,7 +12,7 @@ import psutil
 from nexus_temporal.host.server import binary, free_port
 from nexus_temporal.testing import Fault, ScriptedEndpoint
 from tests.chaos.batch import Model, Performance, make_source
-from tests.project import Project
+from tests.project import Project, is_server
 
 PATIENCE = 150  # seconds in which nothing happens, after which the batch counts as hung
 LONG_FREEZE = 25  # longer than a cluster waits for a worker
@@ -173,7 +173,7 @@ class Trial:
             return None
         process = psutil.Process(owner.process.pid)
         if target == "server" and not self.cluster:
-            return next((child for child in process.children() if child.name() == "temporal"), None)
+            return next(filter(is_server, process.children()), None)
         return process
 
     def _freeze(self, process, target, seconds):
