@@ -93,8 +93,8 @@ def binary() -> str:
     return str(installed)
 
 
-def has_loader() -> bool:
-    return os.uname().machine == "x86_64" and os.path.exists(_LOADER) and Path(binary()) == _installed()
+def has_loader(program: str) -> bool:
+    return os.uname().machine == "x86_64" and os.path.exists(_LOADER) and Path(program) == _installed()
 
 
 def _is_recent(program: str) -> bool:
@@ -129,8 +129,9 @@ class Server:
         self.address = f"127.0.0.1:{self.port}"
         self.database = folder / "temporal.db"
         self._log = folder / "server.log"
-        command = [_LOADER] if is_private and has_loader() else []
-        command += [binary(), "server", "start-dev", "--ip", "127.0.0.1", "--port", str(self.port)]
+        program = binary()
+        command = [_LOADER, program] if is_private and has_loader(program) else [program]
+        command += ["server", "start-dev", "--ip", "127.0.0.1", "--port", str(self.port)]
         command += ["--ui-port", str(ui_port)] if ui_port else ["--headless"]
         command += ["--db-filename", str(self.database), "--log-level", "error", "--disable-config-file"]
         for pragma in ("journal_mode=WAL", f"synchronous={'NORMAL' if is_private else 'FULL'}"):

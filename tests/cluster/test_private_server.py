@@ -120,15 +120,16 @@ def test_the_first_large_payload_may_come_from_anywhere_and_outlives_a_kill(tmp_
         assert team.rows(executions, call[0], db="large.db") == team.rows(executions, "send", db="large.db")
 
 
-@pytest.mark.skipif(not server.has_loader(), reason="needs conda-forge's build for x86-64 Linux")
 def test_a_private_server_starts_without_reading_its_whole_program(tmp_path):
+    if not server.has_loader(program := binary()):
+        pytest.skip("needs conda-forge's build for x86-64 Linux")
     started = Server(tmp_path, is_private=True)
     try:
         started.wait_until_up()
         read = psutil.Process(started._process.pid).io_counters().read_chars
     finally:
         started.stop()
-    assert read < Path(binary()).stat().st_size / 2
+    assert read < Path(program).stat().st_size / 2
 
 
 def test_a_port_found_free_is_not_handed_to_others_while_its_server_starts():
